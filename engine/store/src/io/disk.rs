@@ -1,0 +1,214 @@
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use hdrhistogram::Histogram;
+use parking_lot::Mutex;
+
+use super::{Direction, DiskFile, Driver, SimulatedDisk, Transfer, pread::Pread, unnamed_file, uring::Uring};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    /// io_uring, or pread where that is forbidden
+    #[default]
+    Auto,
+    /// io_uring
+    Uring,
+    /// Blocking calls, on one thread per request in flight
+    Pread,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PageCache {
+    /// The kernel's cache for a saved cache that fits in free memory, else O_DIRECT where it works
+    #[default]
+    Auto,
+    /// The kernel's cache
+    Use,
+    /// O_DIRECT
+    Bypass,
+}
+
+#[derive(Clone)]
+pub struct DiskConfig {
+    /// Where cache and spill files go. It is created, private to the user, when first needed.
+    pub dir: PathBuf,
+    pub backend: Backend,
+    pub queue_depth: Option<usize>,
+    pub page_cache: PageCache,
+    /// How much the kernel's cache can hold, for [`PageCache::Auto`].
+    pub free_memory_bytes: u64,
+    /// Stands in for the real disk, in tests of faults.
+    pub simulated: Option<SimulatedDisk>,
+}
+
+impl DiskConfig {
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self {
+            dir: dir.into(),
+            backend: Backend::Auto,
+            queue_depth: None,
+            page_cache: PageCache::Auto,
+            free_memory_bytes: 0,
+            simulated: None,
+        }
+    }
+}
+
+/// Completed transfers on cache and spill files.
+#[derive(Clone, Debug)]
+pub struct IoStats {
+    pub reads: u64,
+    pub writes: u64,
+    pub read_bytes: u64,
+    pub write_bytes: u64,
+    /// How many of the files opened have O_DIRECT, and how many do not.
+    pub direct_files: u64,
+    pub buffered_files: u64,
+    /// From submission until the caller took the result.
+    pub read_latency_ns: Histogram<u64>,
+}
+
+/// The folder for cache and spill files, and the way to reach it.
+#[derive(Clone)]
+pub struct Disk(Arc<Shared>);
+
+struct Shared {
+    config: DiskConfig,
+    /// Why io_uring cannot be used, once somebody has asked.
+    uring_refusal: OnceLock<Option<String>>,
+    stats: Mutex<IoStats>,
+}
+
+impl Disk {
+    const URING_DEPTH: usize = 128;
+    const PREAD_DEPTH: usize = 16;
+    pub const MAX_QUEUE_DEPTH: usize = 1024;
+
+    /// Fails at once if an explicit setting cannot be had.
+    pub fn open(config: DiskConfig) -> Result<Self> {
+        let stats = IoStats {
+            reads: 0,
+            writes: 0,
+            read_bytes: 0,
+            write_bytes: 0,
+            direct_files: 0,
+            buffered_files: 0,
+            read_latency_ns: Histogram::new(2).expect("two digits are allowed"),
+        };
+        let disk = Self(Arc::new(Shared { config, uring_refusal: OnceLock::new(), stats: Mutex::new(stats) }));
+        if disk.0.config.backend == Backend::Uring
+            && let Some(reason) = disk.uring_refusal()
+        {
+            return Err(Error::Unavailable(format!("io_uring is not available here: {reason}; use --io auto")));
+        }
+        if disk.0.config.page_cache == PageCache::Bypass && (disk.dir().exists() || disk.create_dir().is_ok()) {
+            // A folder that cannot be written may still hold caches to read, which are checked as they open.
+            if let Err(error @ Error::Unavailable(_)) = disk.temporary_file() {
+                return Err(error);
+            }
+        }
+        Ok(disk)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0.config.dir
+    }
+
+    /// Why io_uring was wanted and is not used.
+    pub fn uring_refusal(&self) -> Option<&str> {
+        let wanted = self.0.config.backend != Backend::Pread;
+        self.0.uring_refusal.get_or_init(|| wanted.then(Uring::refusal).flatten()).as_deref()
+    }
+
+    /// The back end obtained.
+    pub fn backend(&self) -> Backend {
+        let pread = self.0.config.backend == Backend::Pread || self.uring_refusal().is_some();
+        if pread { Backend::Pread } else { Backend::Uring }
+    }
+
+    pub fn queue_depth(&self) -> usize {
+        let default = || if self.backend() == Backend::Uring { Self::URING_DEPTH } else { Self::PREAD_DEPTH };
+        self.0.config.queue_depth.unwrap_or_else(default).clamp(1, Self::MAX_QUEUE_DEPTH)
+    }
+
+    pub fn stats(&self) -> IoStats {
+        self.0.stats.lock().clone()
+    }
+
+    pub fn create_dir(&self) -> Result<()> {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(self.dir());
+        created.map_err(Error::io("create the cache folder", self.dir()))
+    }
+
+    pub(crate) fn simulated(&self) -> Option<&SimulatedDisk> {
+        self.0.config.simulated.as_ref()
+    }
+
+    /// A file with no name, which vanishes with the process.
+    pub(crate) fn temporary_file(&self) -> Result<Arc<DiskFile>> {
+        if let Some(simulated) = self.simulated() {
+            return Ok(Arc::new(DiskFile::simulated(simulated.file(None), self.dir().to_owned())));
+        }
+        self.create_dir()?;
+        let file = unnamed_file(self.dir(), 0o600)
+            .and_then(|file| file.map_or_else(|| tempfile::tempfile_in(self.dir()), Ok))
+            .map_err(Error::io("create a temporary file in", self.dir()))?;
+        self.adopt(file, self.dir().to_owned(), None)
+    }
+
+    /// Wraps an open file, with O_DIRECT or not as the settings say. `saved_bytes` is the size of a saved cache.
+    pub(crate) fn adopt(&self, file: std::fs::File, path: PathBuf, saved_bytes: Option<u64>) -> Result<Arc<DiskFile>> {
+        let config = &self.0.config;
+        let wants_direct = match config.page_cache {
+            PageCache::Auto => saved_bytes.is_none_or(|bytes| bytes > config.free_memory_bytes),
+            setting => setting == PageCache::Bypass,
+        };
+        let file = DiskFile::real(file, path);
+        let direct = wants_direct && file.bypass_page_cache();
+        if config.page_cache == PageCache::Bypass && !direct {
+            let dir = self.dir().display();
+            return Err(Error::Unavailable(format!(
+                "the filesystem of {dir} has no direct I/O, which --page-cache bypass needs; choose another --cache-dir"
+            )));
+        }
+        let mut stats = self.0.stats.lock();
+        stats.direct_files += u64::from(direct);
+        stats.buffered_files += u64::from(!direct);
+        Ok(Arc::new(file))
+    }
+
+    pub(super) fn driver(&self) -> Result<Box<dyn Driver>> {
+        if let Some(simulated) = self.simulated() {
+            return Ok(Box::new(simulated.driver()));
+        }
+        if self.backend() == Backend::Uring {
+            match Uring::new(self.queue_depth()) {
+                Ok(ring) => return Ok(Box::new(ring)),
+                Err(error) if self.0.config.backend == Backend::Uring => {
+                    return Err(Error::io("set up io_uring for", self.dir())(error));
+                }
+                // Out of descriptors or locked memory; pread needs neither.
+                Err(_) => {}
+            }
+        }
+        Ok(Box::new(Pread::new(self.queue_depth())))
+    }
+
+    pub(super) fn count(&self, transfer: &Transfer) {
+        let mut stats = self.0.stats.lock();
+        if transfer.direction == Direction::Read {
+            stats.reads += 1;
+            stats.read_bytes += transfer.len as u64;
+            // The histogram resizes itself, so no value is out of range.
+            let _ = stats.read_latency_ns.record(transfer.started.elapsed().as_nanos() as u64);
+        } else {
+            stats.writes += 1;
+            stats.write_bytes += transfer.len as u64;
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Page-aligned memory that does not pass through malloc.
+//!
+//! Pools, sorted runs and I/O all use blocks of one size from one free list. A block that a merge has read is the
+//! next that a pool fills, so a load needs the table's size once, not twice, and nothing fragments.
+#![expect(unsafe_code, reason = "owns raw mappings")]
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::{NonNull, null_mut};
+
+use parking_lot::Mutex;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+
+use crate::{Error, Result};
+
+pub const BLOCK_BYTES: usize = 64 << 10;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const SLAB_BYTES: usize = 8 << 20;
+
+/// Addresses of blocks that nobody holds. Only the `warm` ones are resident.
+struct FreeBlocks {
+    warm: Vec<usize>,
+    cold: Vec<usize>,
+    has_slab: bool,
+}
+
+static FREE: Mutex<FreeBlocks> = Mutex::new(FreeBlocks { warm: Vec::new(), cold: Vec::new(), has_slab: false });
+
+/// Initialised bytes of unspecified value, aligned for O_DIRECT.
+pub struct Buffer {
+    start: NonNull<u8>,
+    len: u32,
+    is_block: bool,
+}
+
+// SAFETY: a buffer is the only owner of its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Buffer {}
+// SAFETY: a shared buffer gives only shared access.
+unsafe impl Sync for Buffer {}
+
+fn map(len: usize) -> Result<NonNull<u8>> {
+    // SAFETY: a new anonymous mapping at an address of the kernel's choice overlaps nothing.
+    unsafe { mmap_anonymous(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) }
+        .ok()
+        .and_then(|start| NonNull::new(start.cast()))
+        .ok_or(Error::Memory { what: "a buffer (the system refused it)", needed: len, left: 0 })
+}
+
+/// Advice is a hint, so a kernel that refuses it is no error.
+///
+/// # Safety
+/// The range is mapped by this module, and no reference into it is live.
+unsafe fn advise(start: usize, len: usize, advice: Advice) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { madvise(start as *mut _, len, advice) };
+}
+
+impl Buffer {
+    pub fn block() -> Result<Self> {
+        let mut free = FREE.lock();
+        if free.warm.is_empty() && free.cold.is_empty() {
+            let slab = (map(SLAB_BYTES + HUGE_PAGE_BYTES)?.as_ptr() as usize).next_multiple_of(HUGE_PAGE_BYTES);
+            // The first blocks stay on small pages, so that a small job clears no huge one.
+            let small = if std::mem::replace(&mut free.has_slab, true) { 0 } else { HUGE_PAGE_BYTES };
+            // SAFETY: the slab was just mapped, and is never unmapped.
+            unsafe {
+                advise(slab + small, SLAB_BYTES - small, Advice::LinuxHugepage);
+                advise(slab, SLAB_BYTES, Advice::LinuxDontFork);
+            }
+            free.cold.extend((slab..slab + SLAB_BYTES).step_by(BLOCK_BYTES).rev());
+        }
+        let start = free.warm.pop().or_else(|| free.cold.pop()).and_then(|start| NonNull::new(start as *mut u8));
+        Ok(Self { start: start.expect("a slab was added"), len: BLOCK_BYTES as u32, is_block: true })
+    }
+
+    /// A mapping of its own, which goes back to the kernel when dropped. `len` is below 4 GiB.
+    pub fn mapped(len: usize) -> Result<Self> {
+        let buffer = Self { start: map(len)?, len: len.try_into().expect("below 4 GiB"), is_block: false };
+        // SAFETY: just mapped.
+        unsafe {
+            // A fork during a direct read would leave the data in the child's copy.
+            advise(buffer.address(), len, Advice::LinuxDontFork);
+            if len >= 2 * HUGE_PAGE_BYTES {
+                advise(buffer.address(), len, Advice::LinuxHugepage);
+            }
+        }
+        Ok(buffer)
+    }
+
+    fn address(&self) -> usize {
+        self.start.as_ptr() as usize
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `len` mapped bytes that this buffer alone owns; anonymous memory is always initialised.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`, and `&mut self` excludes every other reference.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len as usize) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.is_block {
+            FREE.lock().warm.push(self.address());
+        } else {
+            // SAFETY: this buffer owns the whole mapping, and no reference outlives it.
+            let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len as usize) };
+        }
+    }
+}
+
+/// Takes free blocks out of the resident set, before their share of the budget is used for something else.
+pub fn release_idle_blocks() {
+    let mut free = FREE.lock();
+    let mut idle = std::mem::take(&mut free.warm);
+    idle.sort_unstable();
+    for neighbours in idle.chunk_by(|a, b| a + BLOCK_BYTES == *b) {
+        // SAFETY: blocks on the free list are mapped and unreferenced, and the lock keeps them there.
+        unsafe {
+            // Otherwise khugepaged would fill the hole again.
+            advise(neighbours[0], neighbours.len() * BLOCK_BYTES, Advice::LinuxNoHugepage);
+            advise(neighbours[0], neighbours.len() * BLOCK_BYTES, Advice::LinuxDontNeed);
+        }
+    }
+    free.cold.extend(idle.into_iter().rev());
+}
+
+/// Gives the kernel back what malloc and the free list still hold.
+pub fn return_freed_memory() {
+    release_idle_blocks();
+    #[cfg(target_env = "gnu")]
+    // SAFETY: malloc_trim has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// Makes malloc keep batch-sized buffers, which are freed and wanted again every millisecond, and map larger ones.
+/// A program calls this once, before it starts threads.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: mallopt takes two integers, and no other thread runs yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+    }
+}
+
+/// Starts loading the cache line of `bytes[at]`. Out of range is harmless.
+#[inline]
+pub fn prefetch(bytes: &[u8], at: usize) {
+    let address = bytes.as_ptr().wrapping_add(at);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,268 @@
+//! An index cache and a data cache that share a budget.
+
+use std::sync::Arc;
+
+use crate::data::{self, RowWriter};
+use crate::index::entries::Entry;
+use crate::index::insert::Cursor;
+use crate::index::scan::{Scan, Span};
+use crate::index::search::complete_key;
+use crate::index::{Reach, Shape, inline_key_bytes, node};
+use crate::io::{Disk, DiskFile};
+use crate::memory::{BLOCK_BYTES, Reservation, release_idle_blocks};
+use crate::page::{PageId, PageSize, RowId};
+use crate::pager::{PageFile, Pager};
+use crate::pool::{Eviction, Pool, PoolStats};
+use crate::reader::Reader;
+use crate::{Error, Found, Probes, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub page_size: PageSize,
+    pub eviction: Eviction,
+    /// Fixed sizes for the pools. Otherwise the index is served first.
+    pub index_pool_bytes: Option<usize>,
+    pub data_pool_bytes: Option<usize>,
+    /// Whether entries keep their [`Reach`].
+    pub has_reach: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (page_size, eviction) = (PageSize::MIN, Eviction::default());
+        Self { page_size, eviction, index_pool_bytes: None, data_pool_bytes: None, has_reach: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct StoreStats {
+    pub index: PoolStats,
+    pub data: PoolStats,
+    pub entries: u64,
+    pub splits: u64,
+    /// The share of the index pages' bytes that is in use.
+    pub fill: f64,
+    pub height: u8,
+    pub page_size: usize,
+}
+
+pub struct Store {
+    pub(crate) disk: Disk,
+    pub(crate) config: Config,
+    pub(crate) shape: Shape,
+    pub(crate) index: Pager,
+    pub(crate) data: Pager,
+    /// The data page that inserted rows go to.
+    pub(crate) tail: Option<PageId>,
+    /// A saved cache's description of itself.
+    pub(crate) definition: Option<RowId>,
+    memory: Reservation,
+    /// The part of `memory` that a sorter or a sweep holds for now.
+    lent_bytes: usize,
+    cursor: Cursor,
+    rows: (Vec<u8>, Vec<u8>),
+}
+
+impl Store {
+    /// What a store needs besides its pools and page tables.
+    pub const OVERHEAD_BYTES: usize = 2 * PageFile::MEMORY_BYTES;
+    /// The least budget with which a store works.
+    pub const LEAST_BYTES: usize = Self::OVERHEAD_BYTES + 8 * BLOCK_BYTES;
+
+    /// An empty store whose files have no name, and are made only if it outgrows `memory`.
+    pub fn temporary(disk: &Disk, config: Config, memory: Reservation) -> Result<Self> {
+        Self::over(disk, [None, None], config, memory)
+    }
+
+    pub(crate) fn over(
+        disk: &Disk,
+        files: [Option<Arc<DiskFile>>; 2],
+        config: Config,
+        memory: Reservation,
+    ) -> Result<Self> {
+        let [index, data] = files.map(|file| PageFile::new(disk, file, config.page_size));
+        let index = Pager::empty(index, config.page_size, config.eviction, node::is_valid);
+        let data = Pager::empty(data, config.page_size, config.eviction, data::page::is_valid);
+        let shape = Shape { has_reach: config.has_reach, ..Shape::default() };
+        let (disk, cursor, rows) = (disk.clone(), Cursor::default(), Default::default());
+        let (tail, definition) = (None, None);
+        let mut store =
+            Self { disk, config, shape, index, data, tail, definition, memory, lent_bytes: 0, cursor, rows };
+        store.balance()?;
+        Ok(store)
+    }
+
+    fn frame_bytes(&self) -> usize {
+        self.config.page_size.bytes() + Pool::FRAME_OVERHEAD_BYTES
+    }
+
+    fn table_bytes(&self) -> usize {
+        (self.index.ids() + self.data.ids()) * Pager::PAGE_OVERHEAD_BYTES
+    }
+
+    /// Divides the budget between the pools. The index gets a little more than it has, to grow into.
+    pub(crate) fn balance(&mut self) -> Result<()> {
+        let (page_bytes, per_block) = (self.config.page_size.bytes(), self.config.page_size.per_block());
+        let fixed =
+            [self.config.index_pool_bytes, self.config.data_pool_bytes].map(|b| b.map(|b| (b / page_bytes).max(1)));
+        let least_frames: usize = fixed.iter().map(|frames| frames.unwrap_or(per_block)).sum();
+        let overhead = Self::OVERHEAD_BYTES + self.table_bytes();
+        let needed = overhead + least_frames * self.frame_bytes();
+        if needed > self.memory.bytes() {
+            return Err(Error::Memory { what: "the pools and their page tables", needed, left: self.memory.bytes() });
+        }
+        let frames = self.memory.bytes().saturating_sub(overhead + self.lent_bytes) / self.frame_bytes();
+        let whole_blocks = |frames: usize| (frames / per_block).max(1) * per_block;
+        let for_index = frames.saturating_sub(fixed[1].unwrap_or(per_block.max(frames / 16)));
+        let index = fixed[0].unwrap_or(whole_blocks(for_index.min(self.index.live_pages() + 3 * per_block)));
+        let index = index.min(frames.max(per_block));
+        let for_data = whole_blocks(frames.saturating_sub(index));
+        let data = fixed[1].map_or(for_data, |data| if self.lent_bytes > 0 { data.min(for_data) } else { data });
+        self.data.set_capacity(data)?;
+        self.index.set_capacity(index).map(drop)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory.bytes()
+    }
+
+    /// The budget with which the whole store would stay in memory.
+    pub fn resident_bytes(&self) -> usize {
+        let frames = self.index.live_pages() + self.data.live_pages() + 6 * self.config.page_size.per_block();
+        Self::OVERHEAD_BYTES + self.table_bytes() + (frames + frames / 15) * self.frame_bytes()
+    }
+
+    /// Whether the pools have room for every page.
+    pub fn fits(&self) -> bool {
+        [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
+    }
+
+    pub fn data_pages(&self) -> usize {
+        self.data.live_pages()
+    }
+
+    pub fn has_duplicates(&self) -> bool {
+        self.shape.has_duplicates
+    }
+
+    /// Gives up the part of the budget that the store, as it now is, has no use for.
+    pub fn release_spare_memory(&mut self) -> Result<()> {
+        let fixed = self.config.index_pool_bytes.unwrap_or(0) + self.config.data_pool_bytes.unwrap_or(0);
+        let kept = self.resident_bytes() + fixed + fixed / 32;
+        drop(self.memory.split(self.memory.bytes().saturating_sub(kept)));
+        release_idle_blocks();
+        self.balance()
+    }
+
+    pub fn add_memory(&mut self, memory: Reservation) -> Result<()> {
+        self.memory.merge(memory);
+        self.balance()
+    }
+
+    /// Keeps the pools out of `bytes` of the budget, until called again.
+    pub(crate) fn lend(&mut self, bytes: usize) -> Result<()> {
+        self.lent_bytes = bytes;
+        self.balance()
+    }
+
+    /// What could be lent while leaving the pools a block each.
+    pub(crate) fn lendable_bytes(&self) -> usize {
+        self.memory.bytes().saturating_sub(Self::OVERHEAD_BYTES + self.table_bytes() + 4 * BLOCK_BYTES)
+    }
+
+    pub(crate) fn reader(&mut self) -> Reader<'_, &mut Pager> {
+        Reader { shape: &self.shape, index: &mut self.index, data: &mut self.data }
+    }
+
+    /// Answers a batch, with many reads in flight.
+    pub fn probe(&mut self, probes: &Probes, found: &mut Found) -> Result<()> {
+        found.reset(probes.len());
+        self.reader().probe(probes, 0..probes.len(), found)
+    }
+
+    /// Adds a row, after any others with its key.
+    pub fn insert(&mut self, key: &[u8], row: &[u8], reach: Reach) -> Result<()> {
+        self.shape.has_duplicates |= self.cursor.seek(&self.shape, &mut self.index, &mut self.data, key)?.is_some();
+        self.insert_at_cursor(key, row, reach)
+    }
+
+    fn insert_at_cursor(&mut self, key: &[u8], row: &[u8], reach: Reach) -> Result<()> {
+        let pages = self.index.ids() + self.data.ids();
+        let mut rows = RowWriter { data: &mut self.data, tail: &mut self.tail };
+        let (inline, long_key) = (inline_key_bytes(self.config.page_size.bytes()), Vec::new());
+        let long_key =
+            if key.len() > inline { [&key[..inline], &rows.append(key)?.to_bytes()].concat() } else { long_key };
+        let entry = Entry { key: if long_key.is_empty() { key } else { &long_key }, target: rows.append(row)?, reach };
+        self.cursor.insert(&mut self.shape, &mut self.index, entry)?;
+        if self.index.ids() + self.data.ids() > pages { self.balance() } else { Ok(()) }
+    }
+
+    /// Shows `decide` the key's row, if any. If it returns true, what it wrote to the buffer becomes that row.
+    pub fn upsert<E: From<Error>>(
+        &mut self,
+        key: &[u8],
+        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let (mut old, mut new) = std::mem::take(&mut self.rows);
+        old.clear();
+        new.clear();
+        let found = self.cursor.seek(&self.shape, &mut self.index, &mut self.data, key)?;
+        found.map(|id| data::read(&mut &mut self.data, id, &mut old)).transpose()?;
+        match (decide(found.map(|_| &old[..]), &mut new)?, found) {
+            (false, _) => {}
+            (true, None) => self.insert_at_cursor(key, &new, 0)?,
+            (true, Some(id)) => {
+                let moved = RowWriter { data: &mut self.data, tail: &mut self.tail }.replace(id, &new)?;
+                if moved != id {
+                    self.cursor.redirect(&mut self.shape, &mut self.index, moved)?;
+                    self.balance()?;
+                }
+            }
+        }
+        self.rows = (old, new);
+        Ok(())
+    }
+
+    /// Shows every key, row and reach to `visit`, in order.
+    pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &[u8], Reach) -> Result<()>) -> Result<()> {
+        let (mut key, mut row) = (Vec::new(), Vec::new());
+        let Reader { shape, mut index, mut data } = self.reader();
+        Scan::new(Span::default()).advance(shape, &mut index, &mut data, |node, entry, data| {
+            key.clear();
+            row.clear();
+            node.write_key(entry, &mut key);
+            complete_key(&mut key, 0, node.page.len(), data)?;
+            data::read(data, node.target(entry), &mut row)?;
+            visit(&key, &row, node.reach(entry)).map(|()| true)
+        })?;
+        Ok(())
+    }
+
+    /// Reads and checks every live page, and that the tree holds all its entries in order.
+    pub fn verify(&mut self) -> Result<()> {
+        self.index.read_all()?;
+        self.data.read_all()?;
+        let (mut previous, mut entries, mut in_order) = (Vec::new(), 0, true);
+        self.for_each(|key, _, _| {
+            in_order &= previous.as_slice() <= key;
+            key.clone_into(&mut previous);
+            entries += 1;
+            Ok(())
+        })?;
+        let is_whole = in_order && entries == self.shape.entries;
+        if is_whole { Ok(()) } else { Err(self.index.damaged("its entries are out of order, or some are missing")) }
+    }
+
+    pub(crate) fn clear(&mut self) -> Result<()> {
+        self.index.clear()?;
+        self.data.clear()?;
+        (self.shape, self.tail) = (Shape { has_reach: self.shape.has_reach, ..Shape::default() }, None);
+        self.balance()
+    }
+
+    pub fn stats(&self) -> StoreStats {
+        let (index, Shape { entries, splits, height, used_bytes, .. }) = (self.index.stats(), self.shape);
+        let (fill, page_size) = (used_bytes as f64 / index.bytes.max(1) as f64, self.config.page_size.bytes());
+        StoreStats { index, data: self.data.stats(), entries, splits, fill, height, page_size }
+    }
+}

@@ -1,0 +1,194 @@
+//! The store against a sorted list, for every way of building and probing it.
+
+use lookaside_store::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+type Row = (Vec<u8>, Vec<u8>, Reach);
+
+/// Keys that collide, share long prefixes, and straddle the lengths at which a node changes its layout.
+fn key(random: &mut fastrand::Rng, style: u8) -> Vec<u8> {
+    let (prefix, tail) = match if style == 5 { random.u8(..5) } else { style } {
+        0 => return random.u64(..3000).to_be_bytes().to_vec(),
+        1 => (0, random.usize(..5)),
+        2 => (40, random.usize(..24)),
+        3 => (random.usize(500..520), random.usize(..6)),
+        _ => (*random.choice(&[0, 600, 8185]).unwrap(), random.usize(..7)),
+    };
+    std::iter::repeat_n(b'k', prefix).chain((0..tail).map(|_| *random.choice(&[0, 1, b'k', 255]).unwrap())).collect()
+}
+
+fn rows(random: &mut fastrand::Rng, count: usize, style: u8, sorted_share: usize) -> Vec<Row> {
+    let row = |number: usize| {
+        let len = if random.u8(..) == 0 { random.usize(4000..70_000) } else { random.usize(..90) };
+        let mut value = number.to_string().into_bytes();
+        value.resize(len, number as u8);
+        (key(random, style), value, random.u128(..1000).pow(2) / 1000)
+    };
+    let mut rows: Vec<_> = (0..count).map(row).collect();
+    rows[..count * sorted_share / 2].sort_by(|a, b| a.0.cmp(&b.0));
+    rows
+}
+
+fn load(store: Store, build: Build, threads: usize, rows: &[Row], has_reach: bool) -> Store {
+    let loader = Loader::new(store, build, threads);
+    let mut buffers: Vec<_> = (0..threads).map(|_| SortBuffer::default()).collect();
+    for (number, rows) in rows.chunks(97).enumerate() {
+        let (keys, reaches) =
+            (rows.iter().map(|r| &r.0).collect(), rows.iter().filter(|_| has_reach).map(|r| r.2).collect());
+        let batch = LoadBatch { keys, rows: rows.iter().map(|r| &r.1).collect(), reaches };
+        if !loader.append(&batch).unwrap() {
+            loader.sort(&mut buffers[number % threads], number as u64, &batch).unwrap();
+        }
+    }
+    loader.finish(buffers).unwrap()
+}
+
+fn expected<'a>(sorted: &'a [Row], span: &Span, limit: usize) -> Vec<&'a [u8]> {
+    let inside = |row: &&Row| row.0 >= span.low && (span.high.is_empty() || row.0 < span.high) && row.2 >= span.reach;
+    let mut rows: Vec<_> = sorted.iter().filter(inside).map(|row| row.1.as_slice()).collect();
+    if span.reverse {
+        rows.reverse();
+    }
+    rows.truncate(limit);
+    rows
+}
+
+fn answer(store: &SharedStore, probes: &Probes, found: &Found, probe: usize) -> Vec<Vec<u8>> {
+    if let Some(rows) = found.rows(probe) {
+        return rows.map(<[u8]>::to_vec).collect();
+    }
+    let (mut scan, mut stretch, mut all) = (Scan::new(probes.span(probe)), Records::default(), Vec::new());
+    while all.len() < probes.limit && store.scan(&mut scan, &mut stretch, 10_000).map(|()| !stretch.is_empty()).unwrap()
+    {
+        all.extend(stretch.iter().map(<[u8]>::to_vec));
+    }
+    all.truncate(probes.limit);
+    all
+}
+
+fn disk(dir: &tempfile::TempDir, io: u8, seed: u64) -> Disk {
+    let backend = if io == 0 { Backend::Pread } else { Backend::Auto };
+    let simulated = (io > 1).then(|| SimulatedDisk::new(seed));
+    Disk::open(DiskConfig { backend, simulated, ..DiskConfig::new(dir.path()) }).unwrap()
+}
+
+fn config() -> impl Strategy<Value = Config> {
+    let eviction = prop::sample::select(&[Eviction::S3Fifo, Eviction::Clock, Eviction::Lru][..]);
+    let shift = prop::sample::select(&[0, 0, 0, 1, 2, 3, 4][..]);
+    (shift, eviction, prop::option::of(1..5usize), any::<bool>()).prop_map(|(shift, eviction, pages, has_reach)| {
+        let page_size = PageSize::new(4096 << shift).unwrap();
+        let pool = pages.map(|pages| pages * page_size.bytes());
+        Config { page_size, eviction, index_pool_bytes: pool, data_pool_bytes: pool, has_reach }
+    })
+}
+
+fn memory(bytes: usize) -> Reservation {
+    Ledger::new(bytes).reserve(bytes, "the test").unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 160, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 20, ..Default::default() })]
+
+    #[test]
+    fn probes_agree_with_a_sorted_list(
+        seed: u64, config in config(), insert: bool, io in 0..4u8, style in 0..6u8, count in 0..2500usize,
+        sorted_share in 0..3usize, threads in 1..4usize, window in prop::sample::select(&[0, 1, 64, 4096][..]),
+        unique: bool, tight: bool,
+    ) {
+        let (mut random, dir) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut rows = rows(&mut random, count, style, sorted_share);
+        let mut seen = std::collections::HashSet::new();
+        rows.retain(|row| !unique || seen.insert(row.0.clone()));
+        let budget = if tight { Store::LEAST_BYTES + (1 << 20) } else { 256 << 20 };
+        let store = Store::temporary(&disk(&dir, io, seed), config, memory(budget)).unwrap();
+        let build = if insert { Build::Insert } else { Build::Bulk };
+        let store = SharedStore::new(load(store, build, threads, &rows, config.has_reach));
+        store.lock().verify().unwrap();
+        rows.sort_by(|a, b| a.0.cmp(&b.0));
+
+        for exact in [true, false] {
+            let limit = *random.choice(&[1, 2, usize::MAX]).unwrap();
+            let mut probes = Probes { reverse: random.bool(), limit, ..Probes::default() };
+            for _ in 0..if exact { 150 } else { 40 } {
+                let known = random.choice(&rows).filter(|_| random.bool()).map(|row| row.0.clone());
+                probes.keys.push(&known.unwrap_or_else(|| key(&mut random, style)));
+                if !exact {
+                    probes.ends.push(&key(&mut random, style));
+                    probes.reaches.extend(config.has_reach.then(|| random.u128(..1010)));
+                }
+            }
+            let mut found = Found::new(100_000);
+            if window == 0 {
+                let (sweep, mut buffer) = (Sweep::new(&mut store.lock(), &probes, threads, 0).unwrap(), SortBuffer::default());
+                sweep.push(&mut buffer, 7, &probes).unwrap();
+                sweep.finish(&mut store.lock(), vec![buffer]).unwrap().take(7, probes.len(), &mut found).unwrap();
+            } else {
+                store.probe(&probes, window, &mut found).unwrap();
+            }
+            for probe in 0..probes.len() {
+                prop_assert!(answer(&store, &probes, &found, probe) == expected(&rows, &probes.span(probe), limit), "probe {}", probe);
+            }
+        }
+    }
+
+    #[test]
+    fn upserts_agree_with_a_map(seed: u64, config in config(), style in 0..6u8) {
+        let (mut random, dir) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut model: std::collections::BTreeMap<_, _> = rows(&mut random, 500, style, 0).into_iter().map(|r| (r.0, r.1)).collect();
+        let first: Vec<_> = model.iter().map(|(key, row)| (key.clone(), row.clone(), 0)).collect();
+        let store = Store::temporary(&disk(&dir, 2, seed), config, memory(64 << 20)).unwrap();
+        let mut store = load(store, Build::Bulk, 1, &first, config.has_reach);
+        for (key, row, _) in rows(&mut random, 1000, style, 0) {
+            store.upsert::<Error>(&key, |old, new| {
+                assert_eq!(old, model.get(&key).map(Vec::as_slice));
+                new.extend_from_slice(&row);
+                Ok(true)
+            }).unwrap();
+            model.insert(key, row);
+        }
+        let mut all = Vec::new();
+        store.for_each(|key, row, _| {
+            all.push((key.to_vec(), row.to_vec()));
+            Ok(())
+        }).unwrap();
+        prop_assert!(all == model.into_iter().collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn the_sorter_is_stable_through_several_rounds_of_merging() {
+    let (mut random, dir) = (fastrand::Rng::with_seed(5), tempfile::tempdir().unwrap());
+    let sorter = Sorter::new(&disk(&dir, 1, 0), 1 << 20, 2);
+    let mut buffers = [SortBuffer::default(), SortBuffer::default()];
+    let mut model: Vec<_> =
+        (0..120_000u32).map(|n| (key(&mut random, (n % 3) as u8), n.to_le_bytes().to_vec())).collect();
+    for (batch, records) in model.chunks(500).enumerate() {
+        let buffer = &mut buffers[random.usize(..2)];
+        records
+            .iter()
+            .for_each(|(key, value)| buffer.push(&sorter, Record { key, value, batch: batch as u64 }).unwrap());
+    }
+    buffers.into_iter().for_each(|buffer| buffer.finish(&sorter).unwrap());
+    let (merges, mut sorted) = (sorter.merge(2, 1 << 20).unwrap(), Vec::new());
+    assert_eq!(merges.len(), 2);
+    for mut merge in merges {
+        while let Some(record) = merge.next_record().unwrap() {
+            sorted.push((record.key.to_vec(), record.value.to_vec()));
+        }
+    }
+    model.sort_by(|a, b| a.0.cmp(&b.0));
+    assert!(sorted == model);
+}
+
+#[test]
+fn near_dense_integer_keys_take_under_five_bytes_each() {
+    let dir = tempfile::tempdir().unwrap();
+    let rows: Vec<_> = (0..200_000u64).map(|i| ((7 * i + 3).to_be_bytes().to_vec(), vec![0; 64], 0)).collect();
+    let disk = disk(&dir, 1, 0);
+    let stats =
+        load(Store::temporary(&disk, Config::default(), memory(64 << 20)).unwrap(), Build::Bulk, 1, &rows, false)
+            .stats();
+    assert!(stats.index.bytes < 5 * 200_000, "{stats:?}");
+    assert_eq!((stats.splits, disk.stats().write_bytes), (0, 0));
+}
