@@ -6,7 +6,7 @@ use crate::page::PageSize;
 pub type Place = u32;
 
 /// Both files leave this much for the meta pages, which only the index file uses.
-pub const HEADER_BYTES: u64 = 8192;
+pub const HEADER_BYTES: u64 = 3 * 4096;
 
 /// Which places of a file a writer may fill.
 pub struct Space {

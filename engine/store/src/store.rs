@@ -238,6 +238,18 @@ impl Store {
         Ok(())
     }
 
+    /// The first keys in order, at most `count` of them, without reading their rows.
+    pub fn first_keys(&mut self, count: usize) -> Result<crate::Records> {
+        let mut keys = crate::Records::default();
+        let Reader { shape, mut index, mut data } = self.reader();
+        Scan::new(Span::default()).advance(shape, &mut index, &mut data, |node, entry, _| {
+            node.write_key(entry, keys.open());
+            keys.end_record();
+            Ok(keys.len() < count && keys.byte_len() < 16 * count)
+        })?;
+        Ok(keys)
+    }
+
     /// Reads and checks every live page, and that the tree holds all its entries in order.
     pub fn verify(&mut self) -> Result<()> {
         self.index.read_all()?;

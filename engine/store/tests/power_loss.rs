@@ -84,7 +84,7 @@ fn run_schedule(seed: u64, ignored_syncs: u64) -> Result<(), String> {
             _ => Faults { fail_at: at, ..Faults::default() },
         };
         simulated.schedule(Faults {
-            ignored_syncs: if round > 0 && possible[0].len() > 0 { ignored_syncs } else { 0 },
+            ignored_syncs: if round > 0 && !possible[0].is_empty() { ignored_syncs } else { 0 },
             ..faults
         });
         if write(&cache, &changes, replace).is_ok() {
@@ -114,7 +114,7 @@ fn a_cache_reopens_as_the_old_or_the_new_version() {
     assert_eq!((0..schedules).try_for_each(|seed| run_schedule(seed, 0)), Ok(()));
 }
 
-/// A writer syncs once on opening, then the index file, the data file, and each meta page.
+/// A writer syncs once on opening, then the index file, the data file, the first meta page, and the others.
 #[test]
 fn every_sync_of_a_commit_is_needed() {
     for (name, syncs) in [("index pages", 0b10), ("data pages", 0b100), ("meta pages", 0b11000)] {

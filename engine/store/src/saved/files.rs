@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::meta::{META_BYTES, Meta};
+use super::meta::{META_BYTES, META_COPIES, Meta};
 use crate::io::{Direction, Disk, DiskFile, Queue, Transfer, link_unnamed, unnamed_file};
 use crate::memory::Buffer;
 use crate::{Error, Result};
@@ -91,18 +91,18 @@ impl Files {
         self.sync_folder()
     }
 
-    /// The two meta pages, each `None` if it is not whole. At least one is.
-    pub fn read_metas(&self, index: &Arc<DiskFile>) -> Result<[Option<Meta>; 2]> {
+    /// The meta pages, each `None` if it is not whole. At least one is.
+    pub fn read_metas(&self, index: &Arc<DiskFile>) -> Result<[Option<Meta>; META_COPIES]> {
         let foreign = || Error::Foreign { path: index.path().to_owned(), detail: "is not a Lookaside cache".into() };
-        let len = index.len()?.min(2 * META_BYTES as u64) as usize / META_BYTES * META_BYTES;
+        let len = index.len()?.min((META_COPIES * META_BYTES) as u64) as usize / META_BYTES * META_BYTES;
         if len == 0 {
             return Err(foreign());
         }
         let (mut queue, mut is_ours) = (Queue::new(&self.disk), false);
-        // A read that overlaps a commit may see both pages half-written.
+        // A read that overlaps a commit may see every page half-written.
         for _ in 0..3 {
             let buffer = queue.run(Transfer::new(index, Direction::Read, 0, Buffer::mapped(len)?, len))?;
-            let mut metas = [None, None];
+            let mut metas = [const { None }; META_COPIES];
             for (meta, page) in metas.iter_mut().zip(buffer.chunks(META_BYTES)) {
                 *meta = Meta::decode(page, index.path())?;
                 is_ours |= Meta::has_magic(page);
@@ -111,22 +111,27 @@ impl Files {
                 return Ok(metas);
             }
         }
-        Err(if is_ours { Error::damaged(index.path(), "both meta pages fail their checksums") } else { foreign() })
+        Err(if is_ours { Error::damaged(index.path(), "every meta page fails its checksum") } else { foreign() })
     }
 
-    /// The first page is written first, so it is never the older.
     pub fn read_meta(&self, index: &Arc<DiskFile>) -> Result<Meta> {
-        Ok(self.read_metas(index)?.into_iter().flatten().next().expect("one is whole"))
+        Ok(latest(&self.read_metas(index)?).clone())
     }
 
-    /// Writes one of the two meta pages, and syncs it.
-    pub fn write_meta(&self, index: &Arc<DiskFile>, copy: usize, meta: &Meta) -> Result<()> {
-        let mut buffer = Buffer::mapped(META_BYTES)?;
-        buffer.copy_from_slice(&meta.encode());
-        let write = Transfer::new(index, Direction::Write, (copy * META_BYTES) as u64, buffer, META_BYTES);
-        Queue::new(&self.disk).run(write)?;
+    /// Writes some of the meta pages, and syncs them.
+    pub fn write_meta(&self, index: &Arc<DiskFile>, copies: &[usize], meta: &Meta) -> Result<()> {
+        let mut queue = Queue::new(&self.disk);
+        for copy in copies {
+            let mut buffer = Buffer::mapped(META_BYTES)?;
+            buffer.copy_from_slice(&meta.encode());
+            queue.run(Transfer::new(index, Direction::Write, (copy * META_BYTES) as u64, buffer, META_BYTES))?;
+        }
         index.sync()
     }
+}
+
+pub fn latest(metas: &[Option<Meta>]) -> &Meta {
+    metas.iter().flatten().max_by_key(|meta| meta.version.number).expect("one is whole")
 }
 
 /// Whether the file has lost its name since it was opened.

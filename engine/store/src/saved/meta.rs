@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 pub const FORMAT_VERSION: u64 = 1;
 pub const META_BYTES: usize = 4096;
+pub const META_COPIES: usize = 3;
 const MAGIC: &[u8; 8] = b"LOOKASID";
 const NONE: u64 = u64::MAX;
 

@@ -74,7 +74,7 @@ impl SavedCache {
                     let detail = "is in the way, and belongs to no cache; move it, or use another cache name".into();
                     return Err(Error::Foreign { path: self.0.paths[DATA].clone(), detail });
                 }
-                self.0.create(INDEX, &Meta::unwritten().encode().repeat(2))?;
+                self.0.create(INDEX, &Meta::unwritten().encode().repeat(meta::META_COPIES))?;
                 continue;
             };
             if index.is_locked(0..1)?

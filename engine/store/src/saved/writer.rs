@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::Snapshot;
-use super::files::{DATA, Files, INDEX};
+use super::files::{DATA, Files, INDEX, latest};
 use super::meta::{Meta, Version};
 use crate::data::RowWriter;
 use crate::io::DiskFile;
@@ -21,16 +21,17 @@ impl Writer {
     /// `index` is locked.
     pub(super) fn open(names: Files, index: Arc<DiskFile>, expected_bytes: u64) -> Result<Self> {
         let metas = names.read_metas(&index)?;
-        let meta = metas.iter().flatten().next().expect("one is whole").clone();
-        // The last writer may have died between the two copies. Both must be durable before any place is reused,
-        // and the copy that is in doubt is the one to write first.
-        let copies: &[usize] = match &metas {
-            _ if meta.version.number == 0 && metas[0] == metas[1] => &[],
-            [None, _] => &[0],
-            [_, Some(second)] if *second != meta => &[0, 1],
-            _ => &[1],
-        };
-        copies.iter().try_for_each(|&copy| names.write_meta(&index, copy, &meta))?;
+        let meta = latest(&metas).clone();
+        // The last writer may have died between the copies, or had a sync fail. All must be durable before any place
+        // is reused. Stale copies go first and one at a time, so that a tear never takes the last good one.
+        let is_stale = |&copy: &usize| metas[copy].as_ref() != Some(&meta);
+        let mut copies = [1, 2, 0];
+        if copies.iter().any(is_stale) {
+            copies.sort_by_key(|copy| !is_stale(copy));
+            copies.iter().try_for_each(|&copy| names.write_meta(&index, &[copy], &meta))?;
+        } else if meta.version.number > 0 {
+            names.write_meta(&index, &[1, 2], &meta)?;
+        }
         if names.open(DATA, true, expected_bytes)?.is_none() {
             names.create(DATA, &[])?;
         }
@@ -111,7 +112,8 @@ impl Writer {
         self.lengths = None;
         self.meta = prepared.0;
         let index = &self.files[INDEX];
-        (0..2).try_for_each(|copy| self.names.write_meta(index, copy, &self.meta))?;
+        self.names.write_meta(index, &[0], &self.meta)?;
+        self.names.write_meta(index, &[1, 2], &self.meta)?;
         index.lock(self.meta.version.number, false)?;
         if let Some(held) = self.held_versions()? {
             for (which, file) in self.files.iter().enumerate() {

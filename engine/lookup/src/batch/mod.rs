@@ -1,0 +1,139 @@
+//! Rows in transit. A column is an Arrow array as it was read, or byte cells, which hold a value of any type.
+
+mod arrow;
+mod cells;
+mod field;
+pub mod row;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_schema::SchemaRef;
+pub use cells::{Cells, CellsBuilder, NULL, Span};
+pub use field::{Field, Form, MOST_COLUMNS, Names, check_column_count, schema};
+use lookaside_store::varint;
+
+use crate::Result;
+
+#[derive(Clone)]
+pub enum Column {
+    Cells(Cells),
+    Arrow(ArrayRef),
+}
+
+impl Column {
+    /// The values in the field's own form.
+    pub fn cells(&self) -> Result<Cells> {
+        match self {
+            Self::Cells(cells) => Ok(cells.clone()),
+            Self::Arrow(array) => arrow::to_cells(array),
+        }
+    }
+
+    /// The values as text formats write them. Null markers stay as they were read.
+    pub fn text(&self, field: &Field) -> Result<Cells> {
+        if field.form == Form::Json {
+            return Ok(arrow::unquote_json(&self.cells()?));
+        }
+        if field.holds_text() { self.cells() } else { arrow::to_text(&self.array(field)?) }
+    }
+
+    /// The values as text, with null for the field's null markers.
+    pub fn values(&self, field: &Field) -> Result<Cells> {
+        Ok(field.without_markers(self.text(field)?))
+    }
+
+    /// The values as the field's Arrow type, with null for its null markers.
+    pub fn array(&self, field: &Field) -> Result<ArrayRef> {
+        match self {
+            Self::Arrow(array) if field.nulls.is_empty() => Ok(array.clone()),
+            _ if field.form == Form::Native => arrow::from_cells(&field.data_type, &field.without_markers(self.cells()?)),
+            _ => arrow::from_text(field, &field.without_markers(self.cells()?)),
+        }
+    }
+
+    /// The values, which are of `from`, in the form of `to`.
+    pub fn converted(&self, from: &Field, to: &Field) -> Result<Cells> {
+        match to.form {
+            _ if (from.form, &from.data_type) == (to.form, &to.data_type) => self.cells(),
+            Form::Json => Ok(arrow::quote_json(&self.values(from)?)),
+            _ if to.holds_text() => self.values(from),
+            _ => arrow::to_cells(&arrow::from_text(to, &self.values(from)?)?),
+        }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        Ok(match self {
+            Self::Cells(cells) => Self::Cells(cells.take(rows)),
+            Self::Arrow(array) => Self::Arrow(arrow_select::take::take(array, &UInt32Array::from(rows.to_vec()), None)?),
+        })
+    }
+}
+
+/// The first columns of each row as they stood in a delimited file, which can be copied out whole.
+#[derive(Clone)]
+pub struct Verbatim {
+    /// Null for a row that has quotes.
+    pub rows: Cells,
+    pub columns: usize,
+    pub delimiter: u8,
+}
+
+#[derive(Clone, Default)]
+pub struct Batch {
+    pub columns: Vec<Column>,
+    /// Each row's line in a text file, or its number in any other table, from one.
+    pub lines: Vec<u64>,
+    pub verbatim: Option<Verbatim>,
+}
+
+impl Batch {
+    pub fn numbered(columns: Vec<Column>, first: u64, rows: usize) -> Self {
+        Self { columns, lines: (first..).take(rows).collect(), verbatim: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        Ok(Self {
+            columns: self.columns.iter().map(|column| column.take(rows)).collect::<Result<_>>()?,
+            lines: rows.iter().map(|&row| self.lines[row as usize]).collect(),
+            verbatim: self.verbatim.as_ref().map(|whole| Verbatim { rows: whole.rows.take(rows), ..*whole }),
+        })
+    }
+
+    pub fn to_arrow(&self, fields: &[Field], schema: &SchemaRef) -> Result<RecordBatch> {
+        let arrays = self.columns.iter().zip(fields).map(|(column, field)| column.array(field)).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(self.len())).with_match_field_names(false);
+        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
+    }
+
+    /// The batch as bytes, for a spill file.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        varint::put(&mut out, self.len() as u64);
+        varint::put(&mut out, self.columns.len() as u64);
+        let mut previous = 0;
+        self.lines.iter().for_each(|&line| varint::put(&mut out, line.wrapping_sub(std::mem::replace(&mut previous, line))));
+        for column in &self.columns {
+            column.cells()?.iter().for_each(|cell| row::put(&mut out, cell));
+        }
+        Ok(out)
+    }
+
+    pub fn decode(bytes: Vec<u8>) -> Self {
+        let mut rest = bytes.as_slice();
+        let mut number = || varint::take(&mut rest).expect("written by encode");
+        let (rows, columns, mut line) = (number() as usize, number() as usize, 0u64);
+        let mut next_line = || {
+            line = line.wrapping_add(number());
+            line
+        };
+        let lines = (0..rows).map(|_| next_line()).collect();
+        let mut spans = row::spans(&bytes, bytes.len() - rest.len());
+        let columns: Vec<Vec<Span>> = (0..columns).map(|_| spans.by_ref().take(rows).collect()).collect();
+        let bytes = arrow_buffer::Buffer::from_vec(bytes);
+        let columns = columns.into_iter().map(|spans| Column::Cells(Cells::new(bytes.clone(), spans))).collect();
+        Self { columns, lines, verbatim: None }
+    }
+}

@@ -1,0 +1,219 @@
+//! JSON Lines. Values are kept as they were written, so no number loses a digit.
+//!
+//! The columns and their types come from a first pass over a file, or from the start of a pipe.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Seek;
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+use arrow_schema::DataType;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::chunks::{Chunk, Chunks};
+use super::{Input, Origin, Piece, Reader};
+use crate::batch::{Batch, Cells, Column, Field, Form, NULL, check_column_count};
+use crate::budget::Budget;
+use crate::error::{Doing, failed, shown};
+use crate::{Result, workers};
+
+/// The sorts of value that a column has, as bits.
+type Sorts = u8;
+
+const STRING: Sorts = 1;
+const BOOL: Sorts = 2;
+const INT: Sorts = 4;
+/// An integer that a float cannot hold.
+const LONG_INT: Sorts = 8;
+const FLOAT: Sorts = 16;
+/// A number that neither can.
+const LONG_NUMBER: Sorts = 32;
+const NESTED: Sorts = 64;
+const NUMBERS: Sorts = INT | LONG_INT | FLOAT | LONG_NUMBER;
+
+fn sort_of(value: &str) -> Sorts {
+    match value.as_bytes()[0] {
+        b'n' => 0,
+        b'"' => STRING,
+        b't' | b'f' => BOOL,
+        b'[' | b'{' => NESTED,
+        _ if value.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => if value.len() <= 24 { FLOAT } else { LONG_NUMBER },
+        _ if value.len() <= 15 => INT,
+        _ => if value.parse::<i64>().is_ok() { LONG_INT } else { LONG_NUMBER },
+    }
+}
+
+/// A field for values of these sorts, and all the sorts that it can hold.
+fn field(name: &str, sorts: Sorts) -> (Field, Sorts) {
+    let choices = [(STRING, DataType::Utf8), (BOOL, DataType::Boolean), (INT | LONG_INT, DataType::Int64), (INT | FLOAT, DataType::Float64)];
+    match choices.into_iter().find(|(held, _)| sorts & !held == 0) {
+        Some((held, data_type)) => (Field::written(name, data_type), held),
+        None if sorts & !NUMBERS == 0 => (Field::number(name), NUMBERS),
+        None => (Field { form: Form::Json, ..Field::text(name) }, Sorts::MAX),
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Members<'a, 'de>(&'a mut Vec<(Cow<'de, str>, &'de str)>);
+
+impl<'de> Visitor<'de> for Members<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("one JSON object on each line")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((Text(name), value)) = map.next_entry::<Text, &RawValue>()? {
+            self.0.push((name, value.get()));
+        }
+        Ok(())
+    }
+}
+
+/// Shows `visit` each object's line and members, and returns the number of empty lines.
+fn each_object<'a>(chunk: &'a Chunk, origin: &Origin, mut visit: impl FnMut(u64, &[(Cow<'a, str>, &'a str)]) -> Result<()>) -> Result<u64> {
+    let Ok(text) = simdutf8::basic::from_utf8(&chunk.bytes) else { return chunk.check_utf8(origin, b'\n').map(|()| 0) };
+    let (mut members, mut empty) = (Vec::new(), 0);
+    for (text, line) in text.lines().zip(chunk.first_line..) {
+        if text.trim_ascii().is_empty() {
+            empty += 1;
+            continue;
+        }
+        members.clear();
+        let mut parser = serde_json::Deserializer::from_str(text);
+        let parsed = parser.deserialize_map(Members(&mut members)).and_then(|()| parser.end());
+        parsed.map_err(|error| failed!("{}: {}", origin.at(line), error.to_string().replace("at line 1 column", "at column")))?;
+        visit(line, &members)?;
+    }
+    Ok(empty)
+}
+
+/// Columns in order of first appearance.
+#[derive(Default)]
+struct Columns {
+    list: Vec<(String, Sorts)>,
+    by_name: HashMap<String, usize>,
+}
+
+impl Columns {
+    /// Most objects have their members in one order, so `position` is tried first.
+    #[inline]
+    fn find(&self, name: &str, position: usize) -> Option<usize> {
+        if self.list.get(position).is_some_and(|column| column.0 == name) { Some(position) } else { self.by_name.get(name).copied() }
+    }
+
+    fn note(&mut self, name: &str, position: usize, sorts: Sorts) {
+        match self.find(name, position) {
+            Some(column) => self.list[column].1 |= sorts,
+            None => {
+                self.by_name.insert(name.into(), self.list.len());
+                self.list.push((name.into(), sorts));
+            }
+        }
+    }
+
+    fn survey(&mut self, chunk: &Chunk, origin: &Origin) -> Result<()> {
+        let note_all = |_, members: &[(Cow<str>, &str)]| {
+            members.iter().enumerate().for_each(|(position, (name, value))| self.note(name, position, sort_of(value)));
+            check_column_count(self.list.len(), &origin.name)
+        };
+        each_object(chunk, origin, note_all).map(drop)
+    }
+
+    /// Each column's sorts are here those that it can hold.
+    fn parse(&self, mut chunk: Chunk, origin: &Origin) -> Result<Batch> {
+        let (mut spans, mut lines, mut unescaped) = (Vec::new(), Vec::new(), Vec::new());
+        let empty = each_object(&chunk, origin, |line, members| {
+            let first = spans.len();
+            spans.resize(first + self.list.len(), NULL);
+            lines.push(line);
+            for (position, (name, value)) in members.iter().enumerate() {
+                let sort = sort_of(value);
+                let Some(column) = self.find(name, position).filter(|&column| sort & !self.list[column].1 == 0) else {
+                    let (place, value) = (origin.at(line), shown(value.as_bytes()));
+                    return Err(failed!("{place}: nothing like {value} came under {name:?} in the first lines, which set a pipe's columns; read it from a file"));
+                };
+                if spans[first + column] != NULL {
+                    return Err(failed!("{}: {name:?} comes twice in one object", origin.at(line)));
+                }
+                let start = (value.as_ptr() as usize - chunk.bytes.as_ptr() as usize) as u32;
+                spans[first + column] = match (sort, self.list[column].1) {
+                    (0, _) => NULL,
+                    (STRING, STRING) if value.contains('\\') => {
+                        let start = (chunk.bytes.len() + unescaped.len()) as u32;
+                        let text: String = serde_json::from_str(value).doing("read", origin.at(line))?;
+                        unescaped.extend_from_slice(text.as_bytes());
+                        [start, start + text.len() as u32]
+                    }
+                    (STRING, STRING) => [start + 1, start + value.len() as u32 - 1],
+                    _ => [start, start + value.len() as u32],
+                };
+            }
+            Ok(())
+        })?;
+        origin.skip(empty);
+        chunk.bytes.extend_from_slice(&unescaped);
+        let columns = Cells::columns(Buffer::from_vec(chunk.bytes), spans, self.list.len()).map(Column::Cells).collect();
+        Ok(Batch { columns, lines, verbatim: None })
+    }
+}
+
+pub fn open(input: &Input, mut file: File, wanted: &[&str], budget: &Budget) -> Result<Reader> {
+    let name = input.table.to_string();
+    let open_chunks = |file: &File| {
+        let mut chunks = Chunks::open(input, file.try_clone().doing("read", &name)?, budget)?;
+        chunks.skip_lines(input.options.skip_lines.unwrap_or(0)).map(|()| chunks)
+    };
+    let (start, mut chunks) = (file.stream_position(), open_chunks(&file)?);
+    let (mut columns, mut surveyed, mut rows) = (Columns::default(), VecDeque::new(), None);
+    if let (Ok(start), Some(_)) = (start, chunks.total_bytes) {
+        let (origin, all) = (chunks.origin.clone(), Mutex::new(&mut columns));
+        workers::run(budget.threads, 1, || chunks.next_chunk(), |(): &mut (), chunk, turn| {
+            let mut seen = Columns::default();
+            seen.survey(&chunk, &origin)?;
+            turn.wait(0)?;
+            let mut all = all.lock();
+            seen.list.iter().enumerate().for_each(|(position, (name, sorts))| all.note(name, position, *sorts));
+            check_column_count(all.list.len(), &origin.name)
+        })?;
+        rows = Some(chunks.line);
+        file.seek(std::io::SeekFrom::Start(start)).doing("read", &name)?;
+        chunks = open_chunks(&file)?;
+    } else {
+        while surveyed.len() < 8 && let Some(chunk) = chunks.next_chunk()? {
+            columns.survey(&chunk, &chunks.origin)?;
+            surveyed.push_back(chunk);
+        }
+    }
+    // A table without rows cannot say what its columns are.
+    if columns.list.is_empty() {
+        wanted.iter().for_each(|name| columns.note(name, usize::MAX, 0));
+    }
+    let mut fields = Vec::new();
+    for (name, sorts) in &mut columns.list {
+        // In a pipe, a column that has been null so far may yet hold anything.
+        let expected = match *sorts {
+            0 if surveyed.len() == 8 => NESTED,
+            _ => *sorts,
+        };
+        let (field, held) = field(name, expected);
+        fields.push(field);
+        *sorts = held;
+    }
+    chunks.limit_cells(columns.list.len());
+    let (origin, bytes, columns) = (chunks.origin.clone(), chunks.total_bytes, Arc::new(columns));
+    let next = move || {
+        let (columns, origin) = (columns.clone(), chunks.origin.clone());
+        let chunk = surveyed.pop_front().map_or_else(|| chunks.next_chunk(), |chunk| Ok(Some(chunk)))?;
+        Ok(chunk.map(|chunk| Box::new(move || columns.parse(chunk, &origin)) as Piece))
+    };
+    Ok(Reader { origin, bytes, rows, ..Reader::new(name, fields, |_| Ok(Box::new(next))) })
+}

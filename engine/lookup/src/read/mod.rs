@@ -1,0 +1,150 @@
+//! Reading any table as batches.
+
+mod chunks;
+mod columnar;
+mod delimited;
+mod header;
+mod json;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam::channel;
+
+use crate::batch::{Batch, Field, Names, check_column_count};
+use crate::budget::Budget;
+use crate::db::DatabaseTable;
+use crate::error::{Doing, failed, usage};
+use crate::options::{Format, ReadOptions};
+use crate::{Result, Table};
+
+/// A batch to be. Reading it took turns with the other threads, and finishing it does not.
+pub type Piece = Box<dyn FnOnce() -> Result<Batch> + Send>;
+pub type Pieces = Box<dyn FnMut() -> Result<Option<Piece>> + Send>;
+
+fn ready(batch: Batch) -> Piece {
+    Box::new(|| Ok(batch))
+}
+
+/// A table and how to read it.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub table: Table,
+    pub options: ReadOptions,
+    pub db_table: Option<String>,
+    pub db_sql: Option<String>,
+    /// "source" or "lookup", as options begin.
+    pub role: &'static str,
+}
+
+/// A table's name in messages, and what its rows are counted in.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub name: String,
+    pub has_lines: bool,
+    /// Title lines and empty rows.
+    pub skipped_lines: Arc<AtomicU64>,
+}
+
+impl Origin {
+    pub fn at(&self, line: u64) -> String {
+        format!("{}, {} {line}", self.name, if self.has_lines { "line" } else { "row" })
+    }
+
+    fn skip(&self, lines: u64) {
+        self.skipped_lines.fetch_add(lines, Relaxed);
+    }
+}
+
+/// Starts the reading. The batches have every column, but only those listed need hold values.
+type Start = Box<dyn FnOnce(&[usize]) -> Result<Pieces> + Send>;
+
+/// A table whose columns are known.
+pub struct Reader {
+    pub origin: Origin,
+    pub fields: Vec<Field>,
+    /// Estimates of its size in a cache.
+    pub bytes: Option<u64>,
+    pub rows: Option<u64>,
+    pub database: Option<Arc<DatabaseTable>>,
+    pub start: Start,
+}
+
+impl Reader {
+    pub fn new(name: String, fields: Vec<Field>, start: impl FnOnce(&[usize]) -> Result<Pieces> + Send + 'static) -> Self {
+        Self { origin: Origin { name, ..Origin::default() }, fields, bytes: None, rows: None, database: None, start: Box::new(start) }
+    }
+
+    pub fn all_columns(self) -> Result<Pieces> {
+        (self.start)(&Vec::from_iter(0..self.fields.len()))
+    }
+}
+
+impl Input {
+    /// `wanted` names columns that the header must have, which tells it from title lines.
+    pub fn open(&self, wanted: &[&str], budget: &Budget) -> Result<Reader> {
+        let (name, role) = (self.table.to_string(), self.role);
+        if !self.table.is_database() && (self.db_table.is_some() || self.db_sql.is_some()) {
+            return Err(usage!("--{role}-table and --{role}-sql are for databases, and {name} is none; name one as sqlite:FILE or postgres://..."));
+        }
+        let mut reader = match &self.table {
+            Table::File(path) => self.open_file(File::open(path).doing("open", &name)?, wanted, budget)?,
+            Table::Standard => self.open_file(std::io::stdin().as_fd().try_clone_to_owned().doing("read", &name)?.into(), wanted, budget)?,
+            Table::Sqlite(_) | Table::Postgres(_) => DatabaseTable::open(self, wanted, budget)?.reader(),
+            Table::Cache(name) => crate::saved::Saved::open_existing(budget, name)?.reader(budget)?,
+            Table::Batches(batches) => {
+                let batches = batches.0.lock().take().ok_or_else(|| usage!("{name} have been read already"))?;
+                columnar::batches(name, batches, budget.portion)
+            }
+        };
+        check_column_count(reader.fields.len(), &reader.origin.name)?;
+        self.describe(&mut reader.fields)?;
+        Ok(reader)
+    }
+
+    /// Marks fields with what the options say about their values.
+    pub fn describe(&self, fields: &mut [Field]) -> Result<()> {
+        for field in fields.iter_mut().filter(|field| field.holds_text() && field.own_kind() == crate::key::Kind::Text) {
+            let new_markers = self.options.null.iter().filter(|marker| !field.nulls.contains(marker)).cloned();
+            field.nulls.extend(new_markers.collect::<Vec<_>>());
+            field.decimal_comma |= self.options.decimal_comma;
+        }
+        Names::new(fields, &self.table).declare(fields, &self.options.types, true)
+    }
+
+    fn open_file(&self, file: File, wanted: &[&str], budget: &Budget) -> Result<Reader> {
+        let name = self.table.to_string();
+        let (watched, before) = (file.try_clone().doing("read", &name)?, file.metadata().doing("read", &name)?);
+        let mut reader = match self.options.format.or(self.table.path().and_then(Format::of)).unwrap_or(Format::Csv) {
+            Format::Parquet => columnar::parquet(&name, file, budget)?,
+            Format::Arrow => columnar::ipc(&name, file, budget)?,
+            Format::Jsonl => json::open(self, file, wanted, budget)?,
+            format => delimited::open(self, file, format, wanted, budget)?,
+        };
+        let start = reader.start;
+        reader.start = Box::new(move |columns| {
+            let mut pieces = start(columns)?;
+            Ok(Box::new(move || {
+                let piece = pieces();
+                let state = |file: &std::fs::Metadata| (file.len(), file.modified().ok());
+                if !matches!(piece, Ok(Some(_))) && before.is_file() && watched.metadata().is_ok_and(|now| state(&now) != state(&before)) {
+                    return Err(failed!("{name} changed while it was being read; run again once it is complete"));
+                }
+                piece
+            }))
+        });
+        Ok(reader)
+    }
+}
+
+/// Reads on a thread of its own from something that pushes its batches. The thread ends when they are not wanted.
+pub fn pushed(produce: impl FnOnce(&mut dyn FnMut(Piece) -> Result<()>) -> Result<()> + Send + 'static) -> Pieces {
+    let (sender, receiver) = channel::bounded(1);
+    let mut thread = Some(std::thread::spawn(move || produce(&mut |piece| sender.send(piece).map_err(|_| crate::Error::Closed))));
+    Box::new(move || match receiver.recv() {
+        Ok(piece) => Ok(Some(piece)),
+        Err(_) => thread.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).map(|()| None),
+    })
+}

@@ -1,0 +1,125 @@
+//! Where a table is.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::RecordBatchReader;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use parking_lot::Mutex;
+
+use crate::compression::Compression;
+
+/// Arrow batches that can be read once.
+#[derive(Clone)]
+pub struct Batches(pub(crate) Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>);
+
+/// A place that rows come from or go to. It is shown without any password.
+#[derive(Clone)]
+pub enum Table {
+    File(PathBuf),
+    /// Standard input or output.
+    Standard,
+    Sqlite(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(String),
+    /// A saved cache, by name.
+    Cache(String),
+    Batches(Batches),
+}
+
+impl Table {
+    /// Reads a path, `-`, `sqlite:FILE`, `postgres://...` or `cache:NAME`.
+    pub fn new(text: impl AsRef<OsStr>) -> Self {
+        let (text, bytes) = (text.as_ref(), text.as_ref().as_bytes());
+        if bytes == b"-" {
+            Self::Standard
+        } else if let Some(path) = bytes.strip_prefix(b"sqlite:") {
+            Self::Sqlite(OsStr::from_bytes(path).into())
+        } else if let Some(name) = bytes.strip_prefix(b"cache:") {
+            Self::Cache(String::from_utf8_lossy(name).into())
+        } else if bytes.starts_with(b"postgres://") || bytes.starts_with(b"postgresql://") {
+            Self::Postgres(text.to_string_lossy().into())
+        } else {
+            Self::File(text.into())
+        }
+    }
+
+    /// A table of Arrow batches.
+    pub fn batches(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self::Batches(Batches(Arc::new(Mutex::new(Some(Box::new(reader))))))
+    }
+
+    /// For arguments that name a table.
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().map(|text: OsString| Self::new(text))
+    }
+
+    pub(crate) fn is_database(&self) -> bool {
+        matches!(self, Self::Sqlite(_) | Self::Postgres(_))
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) | Self::Sqlite(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn relative_to(self, folder: &Path) -> Self {
+        match self {
+            Self::File(path) => Self::File(folder.join(path)),
+            Self::Sqlite(path) => Self::Sqlite(folder.join(path)),
+            other => other,
+        }
+    }
+
+    /// The same text for the same table, from whichever folder it is named.
+    pub(crate) fn identity(&self) -> String {
+        match self {
+            Self::File(path) | Self::Sqlite(path) => {
+                std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_default().display().to_string()
+            }
+            Self::Postgres(url) => crate::db::postgres_identity(url),
+            Self::Batches(batches) => format!("{:p}", Arc::as_ptr(&batches.0)),
+            other => other.to_string(),
+        }
+    }
+
+    pub(crate) fn short_name(&self) -> String {
+        match self {
+            Self::File(path) => Compression::strip(path).file_stem().unwrap_or_default().to_string_lossy().into(),
+            Self::Cache(name) => name.clone(),
+            _ => "lookup".into(),
+        }
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Standard => f.write_str("standard input"),
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::Postgres(url) => f.write_str(&crate::db::postgres_identity(url)),
+            Self::Cache(name) => write!(f, "cache:{name}"),
+            Self::Batches(_) => f.write_str("the Arrow batches"),
+        }
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Changes whenever a regular file does, and costs no read. Nobody can set a ctime.
+pub(crate) fn fingerprint(file: &std::fs::Metadata) -> Option<String> {
+    let (mtime, ctime) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
+    let text = || format!("inode {}, {} bytes, mtime {}.{:09}, ctime {}.{:09}", file.ino(), file.len(), mtime.0, mtime.1, ctime.0, ctime.1);
+    file.is_file().then(text)
+}

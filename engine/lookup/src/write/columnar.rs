@@ -1,0 +1,190 @@
+//! Parquet and Arrow IPC.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::BufWriter;
+use std::sync::OnceLock;
+
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::{ArrowError, DataType, SchemaRef};
+use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+
+use super::{Sink, Slot, StagedFile};
+use crate::batch::{Batch, Column, Field, schema};
+use crate::budget::Budget;
+use crate::error::{failed, usage};
+use crate::{Error, Result};
+
+/// Formats that find columns by name would lose one of two.
+pub fn check_distinct_names(fields: &[Field]) -> Result<()> {
+    let mut seen = HashSet::new();
+    match fields.iter().find(|field| !seen.insert(&field.name)) {
+        Some(field) => Err(usage!("the output would have two columns named {:?}, which its format cannot keep apart; rename one", field.name)),
+        None => Ok(()),
+    }
+}
+
+/// Batches that wait to become a row group.
+#[derive(Default)]
+struct Gathering {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    group: usize,
+}
+
+/// Row groups that were encoded out of turn wait here for the ones before them.
+struct Appending {
+    writer: SerializedFileWriter<File>,
+    ready: BTreeMap<usize, Vec<ArrowColumnChunk>>,
+}
+
+pub struct Parquet {
+    file: StagedFile,
+    fields: Vec<Field>,
+    schema: SchemaRef,
+    group_bytes: usize,
+    gathering: Mutex<Gathering>,
+    /// Made with the first rows, which show the columns that a dictionary would help.
+    started: OnceLock<Result<(ArrowRowGroupWriterFactory, Mutex<Appending>)>>,
+}
+
+impl Parquet {
+    pub fn new(file: StagedFile, fields: &[Field], budget: &Budget) -> Result<Self> {
+        check_distinct_names(fields)?;
+        let group_bytes = (budget.limit_bytes / 24 / budget.threads).min(32 << 20);
+        budget.hold((2 << 20) + group_bytes * (1 + 2 * budget.threads), "writing Parquet")?;
+        let (fields, schema) = (fields.to_vec(), schema(fields));
+        Ok(Self { file, fields, schema, group_bytes, gathering: Mutex::default(), started: OnceLock::new() })
+    }
+
+    fn error(&self, error: ParquetError) -> Error {
+        match &error {
+            ParquetError::External(cause) if let Some(cause) = cause.downcast_ref() => self.file.error(cause),
+            _ => failed!("cannot write Parquet: {error}"),
+        }
+    }
+
+    fn start(&self, sample: Option<&RecordBatch>) -> Result<&(ArrowRowGroupWriterFactory, Mutex<Appending>)> {
+        let start = || {
+            let mut properties = WriterProperties::builder()
+                .set_compression(parquet::basic::Compression::SNAPPY)
+                .set_statistics_enabled(EnabledStatistics::Chunk)
+                .set_offset_index_disabled(true)
+                .set_data_page_size_limit(256 << 10);
+            for (field, array) in self.fields.iter().zip(sample.iter().flat_map(|sample| sample.columns())) {
+                let Ok(cells) = Column::Arrow(array.slice(0, array.len().min(2048))).cells() else { continue };
+                let distinct: foldhash::HashSet<_> = cells.iter().flatten().collect();
+                if distinct.len() * 50 > cells.iter().flatten().count() * 49 {
+                    properties = properties.set_column_dictionary_enabled(field.name.as_str().into(), false);
+                }
+            }
+            let writer = ArrowWriter::try_new(self.file.handle()?, self.schema.clone(), Some(properties.build()));
+            let (writer, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(|error| self.error(error))?;
+            Ok((factory, Mutex::new(Appending { writer, ready: BTreeMap::new() })))
+        };
+        self.started.get_or_init(start).as_ref().map_err(Error::clone)
+    }
+
+    fn write_group(&self, group: Gathering) -> Result<()> {
+        let (factory, appending) = self.start(group.batches.first())?;
+        let write = || {
+            let mut writers = factory.create_column_writers(group.group)?;
+            for batch in group.batches {
+                let mut writers = writers.iter_mut();
+                for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+                    compute_leaves(field, array)?.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
+                }
+            }
+            let chunks = writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?;
+            let Appending { writer, ready } = &mut *appending.lock();
+            ready.insert(group.group, chunks);
+            while let Some(chunks) = ready.remove(&writer.flushed_row_groups().len()) {
+                let mut group = writer.next_row_group()?;
+                chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+                group.close()?;
+            }
+            Ok(())
+        };
+        write().map_err(|error| self.error(error))
+    }
+}
+
+impl Sink for Parquet {
+    fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
+        let batch = batch.to_arrow(&self.fields, &self.schema)?;
+        let bytes: usize = batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+        let full = slot.in_order(|| {
+            let mut gathering = self.gathering.lock();
+            gathering.batches.extend((batch.num_rows() > 0).then_some(batch));
+            gathering.bytes += bytes;
+            let next = Gathering { group: gathering.group + 1, ..Gathering::default() };
+            Ok((gathering.bytes >= self.group_bytes).then(|| std::mem::replace(&mut *gathering, next)))
+        })?;
+        full.map_or(Ok(()), |group| self.write_group(group))
+    }
+
+    fn finish(&self, durable: bool) -> Result<()> {
+        let last = std::mem::take(&mut *self.gathering.lock());
+        if !last.batches.is_empty() {
+            self.write_group(last)?;
+        }
+        self.start(None)?.1.lock().writer.finish().map_err(|error| self.error(error))?;
+        self.file.finish(durable)
+    }
+
+    fn publish(&self) -> Result<()> {
+        self.file.publish()
+    }
+}
+
+pub struct Ipc {
+    file: StagedFile,
+    fields: Vec<Field>,
+    /// An IPC file has one dictionary for a column, and batches each have their own; so they are written out.
+    schemas: [SchemaRef; 2],
+    writer: Mutex<FileWriter<BufWriter<File>>>,
+}
+
+impl Ipc {
+    pub fn new(file: StagedFile, fields: &[Field]) -> Result<Self> {
+        check_distinct_names(fields)?;
+        let plain: Vec<_> = fields.iter().map(|field| Field { data_type: field.value_type().clone(), ..field.clone() }).collect();
+        let schemas = [schema(fields), schema(&plain)];
+        let writer = Mutex::new(FileWriter::try_new_buffered(file.handle()?, &schemas[1])?);
+        Ok(Self { file, fields: fields.to_vec(), schemas, writer })
+    }
+
+    fn error(&self, error: ArrowError) -> Error {
+        match error {
+            ArrowError::IoError(_, cause) => self.file.error(&cause),
+            other => other.into(),
+        }
+    }
+}
+
+impl Sink for Ipc {
+    fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
+        let batch = batch.to_arrow(&self.fields, &self.schemas[0])?;
+        let plain = |array: &arrow_array::ArrayRef| match array.data_type() {
+            DataType::Dictionary(_, values) => arrow_cast::cast(array, values),
+            _ => Ok(array.clone()),
+        };
+        let batch = RecordBatch::try_new(self.schemas[1].clone(), batch.columns().iter().map(plain).collect::<Result<_, _>>()?)?;
+        slot.in_order(|| self.writer.lock().write(&batch).map_err(|error| self.error(error)))
+    }
+
+    fn finish(&self, durable: bool) -> Result<()> {
+        self.writer.lock().finish().map_err(|error| self.error(error))?;
+        self.file.finish(durable)
+    }
+
+    fn publish(&self) -> Result<()> {
+        self.file.publish()
+    }
+}

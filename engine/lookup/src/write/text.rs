@@ -1,0 +1,158 @@
+//! Delimited text and JSON Lines.
+
+use arrow_schema::DataType;
+use memchr::{memchr, memchr3};
+use parking_lot::Mutex;
+
+use super::{Sink, Slot, StagedFile};
+use crate::Result;
+use crate::batch::{Batch, Cells, Field, Form};
+use crate::compression::Compression;
+use crate::key::{Kind, parse_bool};
+
+pub struct TextSink {
+    file: StagedFile,
+    fields: Vec<Field>,
+    /// `None` for JSON Lines.
+    delimiter: Option<u8>,
+    compression: Option<Compression>,
+    /// Held back, so that a run that fails at once prints nothing.
+    header: Mutex<Option<Vec<u8>>>,
+}
+
+#[inline]
+fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
+    if text.len() < 32 {
+        text.iter().fold(false, |needs, &byte| needs | (byte == delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r'))
+    } else {
+        memchr3(delimiter, b'"', b'\n', text).is_some() || memchr(b'\r', text).is_some()
+    }
+}
+
+#[inline]
+fn put_cell(out: &mut Vec<u8>, text: &[u8], delimiter: u8) {
+    if !needs_quotes(text, delimiter) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for part in text.split_inclusive(|&byte| byte == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.last().filter(|&&last| last == b'"'));
+    }
+    out.push(b'"');
+}
+
+fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
+    if text.iter().fold(false, |needs_escape, &byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a vector takes any string");
+    } else {
+        [b"\"", text, b"\""].iter().for_each(|part| out.extend_from_slice(part));
+    }
+}
+
+impl TextSink {
+    pub fn new(file: StagedFile, fields: &[Field], delimiter: Option<u8>, compression: Option<Compression>) -> Result<Self> {
+        let mut header = Vec::new();
+        if let Some(delimiter) = delimiter {
+            for field in fields {
+                put_cell(&mut header, field.name.as_bytes(), delimiter);
+                header.push(delimiter);
+            }
+            header.last_mut().into_iter().for_each(|last| *last = b'\n');
+        } else {
+            super::columnar::check_distinct_names(fields)?;
+        }
+        Ok(Self { file, fields: fields.to_vec(), delimiter, compression, header: Mutex::new(Some(header)) })
+    }
+
+    fn delimited(&self, batch: &Batch, delimiter: u8) -> Result<Vec<u8>> {
+        let texts: Vec<_> = batch.columns.iter().zip(&self.fields).map(|(column, field)| column.text(field)).collect::<Result<_>>()?;
+        // Neighbouring columns often share a buffer, and one search of it spares a search of every cell.
+        let (mut columns, mut bytes): (Vec<(&Cells, bool)>, _) = (Vec::new(), 0);
+        for cells in &texts {
+            let shared = columns.last().filter(|last| std::ptr::eq(last.0.buffer(), cells.buffer())).map(|last| last.1);
+            bytes += if shared.is_some() { 0 } else { cells.buffer().len() } + batch.len();
+            columns.push((cells, shared.unwrap_or_else(|| !needs_quotes(cells.buffer(), delimiter))));
+        }
+        let verbatim = batch.verbatim.as_ref().filter(|verbatim| verbatim.delimiter == delimiter);
+        let mut out = Vec::with_capacity(bytes.min(batch.len() << 12));
+        for row in 0..batch.len() {
+            let (start, mut first) = (out.len(), 0);
+            if let Some(verbatim) = verbatim && let Some(text) = verbatim.rows.get(row) {
+                out.extend_from_slice(text);
+                out.push(delimiter);
+                first = verbatim.columns;
+            }
+            for &(cells, is_plain) in &columns[first..] {
+                match cells.get(row) {
+                    Some(text) if is_plain => out.extend_from_slice(text),
+                    Some(text) => put_cell(&mut out, text, delimiter),
+                    None => {}
+                }
+                out.push(delimiter);
+            }
+            out.pop();
+            // An empty line would not be taken for a row.
+            out.extend_from_slice(if out.len() == start { b"\"\"\n" } else { b"\n" });
+        }
+        Ok(out)
+    }
+
+    fn json_lines(&self, batch: &Batch) -> Result<Vec<u8>> {
+        let mut columns = Vec::new();
+        for (column, field) in batch.columns.iter().zip(&self.fields) {
+            let mut label = if columns.is_empty() { Vec::new() } else { vec![b','] };
+            put_json_string(&mut label, field.name.as_bytes());
+            label.push(b':');
+            let kind = field.own_kind();
+            let cells = if field.form == Form::Json { column.cells()? } else { column.values(field)? };
+            let may_be_json = field.form == Form::Json || kind.is_number() || field.data_type.is_nested() || field.data_type == DataType::Null;
+            columns.push((label, cells, kind, may_be_json));
+        }
+        let mut out = Vec::new();
+        for row in 0..batch.len() {
+            out.push(b'{');
+            for (label, cells, kind, may_be_json) in &columns {
+                out.extend_from_slice(label);
+                match cells.get(row) {
+                    None => out.extend_from_slice(b"null"),
+                    Some(text) if *kind == Kind::Bool && let Some(value) = parse_bool(&String::from_utf8_lossy(text)) => {
+                        out.extend_from_slice(if value { b"true" } else { b"false" });
+                    }
+                    // NaN and the infinities are not JSON, and go as strings.
+                    Some(text) if *may_be_json && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok() => out.extend_from_slice(text),
+                    Some(text) => put_json_string(&mut out, text),
+                }
+            }
+            out.extend_from_slice(b"}\n");
+        }
+        Ok(out)
+    }
+
+    fn compressed(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.compression.map_or(Ok(Vec::new()), |compression| compression.member(&bytes)).map(|member| if self.compression.is_some() { member } else { bytes }).map_err(|error| self.file.error(&error))
+    }
+
+    fn write_header(&self) -> Result<()> {
+        self.header.lock().take().map_or(Ok(()), |header| self.file.write(&self.compressed(header)?))
+    }
+}
+
+impl Sink for TextSink {
+    fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
+        let bytes = self.compressed(match self.delimiter {
+            Some(delimiter) => self.delimited(batch, delimiter)?,
+            None => self.json_lines(batch)?,
+        })?;
+        slot.in_order(|| self.write_header().and_then(|()| self.file.write(&bytes)))
+    }
+
+    fn finish(&self, durable: bool) -> Result<()> {
+        self.write_header()?;
+        self.file.finish(durable)
+    }
+
+    fn publish(&self) -> Result<()> {
+        self.file.publish()
+    }
+}
