@@ -56,7 +56,8 @@ impl Budget {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = tuning.threads.0.map_or(cores.min(limit_bytes / (16 * MIB)), usize::from);
         let bytes = (limit_bytes / 256 / threads).clamp(16 << 10, 256 << 10);
-        let portion = Portion { bytes, rows: bytes / 32, row_bytes: (limit_bytes / 32 / threads).clamp(bytes, MOST_ROW_BYTES) };
+        let portion =
+            Portion { bytes, rows: bytes / 32, row_bytes: (limit_bytes / 32 / threads).clamp(bytes, MOST_ROW_BYTES) };
         // A worker has a batch in several forms at once, or a few copies of one very long row.
         let worker_bytes = (32 * bytes).max(6 * portion.row_bytes);
         let ledger = Ledger::new(limit_bytes);
@@ -90,10 +91,12 @@ impl Budget {
     /// The settings for a store of about `table_bytes` that has `memory_bytes`.
     pub fn store_config(&self, table_bytes: u64, memory_bytes: usize) -> Result<Config> {
         // The page table, at 16 bytes a page, gets at most an eighth of the memory.
-        let roomy = (table_bytes.saturating_mul(128) / memory_bytes.max(1) as u64).clamp(4096, 65_536).next_power_of_two();
+        let roomy =
+            (table_bytes.saturating_mul(128) / memory_bytes.max(1) as u64).clamp(4096, 65_536).next_power_of_two();
         let bytes = self.tuning.page_size.0.map_or(roomy, |size| size.0 as u64);
         Ok(Config {
-            page_size: PageSize::new(bytes).ok_or_else(|| usage!("--page-size must be a power of two from 4KiB to 64KiB"))?,
+            page_size: PageSize::new(bytes)
+                .ok_or_else(|| usage!("--page-size must be a power of two from 4KiB to 64KiB"))?,
             eviction: self.tuning.eviction,
             index_pool_bytes: self.tuning.index_cache.0.map(|size| size.0),
             data_pool_bytes: self.tuning.data_cache.0.map(|size| size.0),
@@ -103,16 +106,22 @@ impl Budget {
 
     /// Divides what is left among stores of these estimated sizes: small ones get enough, large ones equal shares.
     pub fn divide(&self, table_bytes: &[Option<u64>]) -> Result<Vec<Reservation>> {
-        let fixed: usize = [self.tuning.index_cache.0, self.tuning.data_cache.0].iter().flatten().map(|size| size.0).sum();
-        let least = (lookaside_store::Store::LEAST_BYTES + 2 * MIB).max(lookaside_store::Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32));
+        let fixed: usize =
+            [self.tuning.index_cache.0, self.tuning.data_cache.0].iter().flatten().map(|size| size.0).sum();
+        let least = (lookaside_store::Store::LEAST_BYTES + 2 * MIB)
+            .max(lookaside_store::Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32));
         drop(self.ledger.reserve(least.saturating_mul(table_bytes.len()), "the caches")?);
-        let need = |store: usize| table_bytes[store].map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least + 48 * MIB));
+        let need = |store: usize| {
+            table_bytes[store]
+                .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least + 48 * MIB))
+        };
         let mut order: Vec<_> = (0..table_bytes.len()).collect();
         order.sort_by_key(|&store| need(store));
         let mut shares = Vec::new();
         for (done, &store) in order.iter().enumerate() {
             let equal = self.ledger.left() / (order.len() - done);
-            let modest = table_bytes[store].map_or(equal, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least).max(equal / 4));
+            let modest = table_bytes[store]
+                .map_or(equal, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least).max(equal / 4));
             let bytes = if done + 1 == order.len() { equal } else { equal.min(need(store)).min(modest) };
             shares.push((store, self.ledger.reserve(bytes, "a cache")?));
         }
@@ -122,13 +131,17 @@ impl Budget {
 
     /// The disk, for a cache that must be found again.
     pub fn lasting_disk(&self) -> Result<&Disk> {
-        cache_dir(&self.tuning).map(|_| &self.disk).ok_or_else(|| usage!("there is no home folder to keep caches in; give --cache-dir"))
+        cache_dir(&self.tuning)
+            .map(|_| &self.disk)
+            .ok_or_else(|| usage!("there is no home folder to keep caches in; give --cache-dir"))
     }
 }
 
 fn cache_dir(tuning: &Tuning) -> Option<PathBuf> {
     let from_environment = || std::env::var_os("LOOKASIDE_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let in_home = || dirs::data_dir().filter(|_| dirs::home_dir().is_some_and(|home| home.is_dir())).map(|dir| dir.join("lookaside"));
+    let in_home = || {
+        dirs::data_dir().filter(|_| dirs::home_dir().is_some_and(|home| home.is_dir())).map(|dir| dir.join("lookaside"))
+    };
     tuning.cache_disk.clone().or(tuning.cache_dir.clone()).or_else(from_environment).or_else(in_home)
 }
 
@@ -138,7 +151,11 @@ fn available_bytes() -> usize {
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     // Malloc's arenas and the threads' stacks take address space far beyond what they touch.
     let address_space = rustix::process::getrlimit(rustix::process::Resource::As).current.map(|bytes| bytes / 2);
-    [machine, container_bytes(Path::new("/sys/fs/cgroup"), &groups), address_space].into_iter().flatten().min().unwrap_or(1 << 30) as usize
+    [machine, container_bytes(Path::new("/sys/fs/cgroup"), &groups), address_space]
+        .into_iter()
+        .flatten()
+        .min()
+        .unwrap_or(1 << 30) as usize
 }
 
 /// The least room under any enclosing cgroup's limit. File pages can be dropped, so only anonymous memory counts.
@@ -147,12 +164,15 @@ fn container_bytes(root: &Path, groups: &str) -> Option<u64> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, limit, used) = match controllers {
             "" => (root.to_owned(), "memory.max", "anon "),
-            _ if controllers.split(',').any(|name| name == "memory") => (root.join("memory"), "memory.limit_in_bytes", "total_rss "),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                (root.join("memory"), "memory.limit_in_bytes", "total_rss ")
+            }
             _ => return None,
         };
         let room_in = |group: &Path| {
             let read = |name| std::fs::read_to_string(root.join(group).join(name)).ok();
-            let used = read("memory.stat").and_then(|stat| stat.lines().find_map(|line| line.strip_prefix(used)?.parse().ok()));
+            let used = read("memory.stat")
+                .and_then(|stat| stat.lines().find_map(|line| line.strip_prefix(used)?.parse().ok()));
             Some(read(limit)?.trim().parse::<u64>().ok()?.saturating_sub(used.unwrap_or(0)))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(room_in).min()
@@ -165,7 +185,12 @@ mod tests {
     #[test]
     fn the_tightest_enclosing_cgroup_sets_the_limit() {
         let root = tempfile::tempdir().unwrap();
-        let files = [("a/memory.max", "1000\n"), ("a/memory.stat", "anon 100\nfile 800\n"), ("a/b/memory.max", "max\n"), ("memory/memory.limit_in_bytes", "500\n")];
+        let files = [
+            ("a/memory.max", "1000\n"),
+            ("a/memory.stat", "anon 100\nfile 800\n"),
+            ("a/b/memory.max", "max\n"),
+            ("memory/memory.limit_in_bytes", "500\n"),
+        ];
         for (name, contents) in files {
             std::fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(name), contents).unwrap();

@@ -17,7 +17,8 @@ pub fn device_of(sysfs: &Path, path: &Path) -> Option<PathBuf> {
 pub fn physical_disks(sysfs: &Path, device: &Path) -> BTreeSet<String> {
     let (mut disks, mut seen, mut pending) = (BTreeSet::new(), BTreeSet::new(), vec![device.to_owned()]);
     while let Some(device) = pending.pop() {
-        let below: Vec<_> = device.join("slaves").read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let below: Vec<_> =
+            device.join("slaves").read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         if !seen.insert(device.clone()) {
             continue;
         } else if device.join("partition").exists() {
@@ -37,10 +38,14 @@ pub(crate) fn check_dedicated<'a>(sysfs: &Path, dir: &Path, files: impl IntoIter
     let disks = |path| device_of(sysfs, path).map(|device| physical_disks(sysfs, &device)).unwrap_or_default();
     let (own, shown) = (disks(dir), dir.display());
     if own.is_empty() {
-        return Err(usage!("--cache-disk {shown} is on no block device (tmpfs, overlayfs or the like); use --cache-dir"));
+        return Err(usage!(
+            "--cache-disk {shown} is on no block device (tmpfs, overlayfs or the like); use --cache-dir"
+        ));
     }
     match files.into_iter().find_map(|file| Some((disks(file).intersection(&own).next()?.clone(), file.display()))) {
-        Some((disk, file)) => Err(usage!("--cache-disk {shown} shares the device {disk} with {file}; choose another disk, or use --cache-dir")),
+        Some((disk, file)) => Err(usage!(
+            "--cache-disk {shown} shares the device {disk} with {file}; choose another disk, or use --cache-dir"
+        )),
         None => Ok(()),
     }
 }
@@ -60,14 +65,20 @@ mod tests {
             create_dir_all(block.join(folder)).unwrap();
         }
         ["sda/sda1/partition", "sdb/sdb2/partition"].iter().for_each(|file| write(block.join(file), "1").unwrap());
-        for (link, target) in [("dm-0/slaves/sda1", "sda/sda1"), ("dm-0/slaves/sdb2", "sdb/sdb2"), ("dm-1/slaves/dm-0", "dm-0")] {
+        for (link, target) in
+            [("dm-0/slaves/sda1", "sda/sda1"), ("dm-0/slaves/sdb2", "sdb/sdb2"), ("dm-1/slaves/dm-0", "dm-0")]
+        {
             symlink(block.join(target), block.join(link)).unwrap();
         }
         assert!(check_dedicated(sysfs, sysfs, []).unwrap_err().to_string().contains("no block device"));
 
         // The fixture's own filesystem plays a partition of sdb, and holds the loop device's file.
         let own = sysfs.metadata().unwrap().dev();
-        symlink(block.join("sdb/sdb2"), sysfs.join(format!("dev/block/{}:{}", rustix::fs::major(own), rustix::fs::minor(own)))).unwrap();
+        symlink(
+            block.join("sdb/sdb2"),
+            sysfs.join(format!("dev/block/{}:{}", rustix::fs::major(own), rustix::fs::minor(own))),
+        )
+        .unwrap();
         write(block.join("loop0/loop/backing_file"), format!("{}/image\n", sysfs.display())).unwrap();
         for (device, disks) in [("sda/sda1", "sda"), ("sdc", "sdc"), ("dm-1", "sda sdb"), ("loop0", "sdb")] {
             assert_eq!(Vec::from_iter(physical_disks(sysfs, &block.join(device))).join(" "), disks);

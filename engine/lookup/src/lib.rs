@@ -1,1 +1,51 @@
+//! ETL lookups under a hard memory limit: add columns to a stream of rows from a reference table.
+//!
+//! A [`Job`] reads a source [`Table`] once and passes each row through its steps: a [`Lookup`], an [`Upsert`] or a
+//! computed column. Tables are files, databases, saved caches or Arrow batches. Every option of the `lookaside`
+//! command is a field in [`options`].
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use arrow_array::{ArrayRef, RecordBatch, RecordBatchIterator, StringArray, cast::AsArray};
+//! use lookaside::{Job, Lookup, Table};
+//!
+//! let table = |columns: Vec<(&str, Vec<&str>)>| {
+//!     let columns = columns.into_iter().map(|(name, values)| (name, Arc::new(StringArray::from(values)) as ArrayRef));
+//!     let batch = RecordBatch::try_from_iter(columns).unwrap();
+//!     Table::batches(RecordBatchIterator::new([Ok(batch.clone())], batch.schema()))
+//! };
+//! let orders = table(vec![("country", vec!["NZ", "XX"])]);
+//! let countries = table(vec![("code", vec!["NO", "NZ"]), ("name", vec!["Norway", "New Zealand"])]);
+//!
+//! let batches = Job::new(orders).lookup(Lookup::new(countries, &["country = code"])?).collect()?;
+//! let names: Vec<_> = batches[0]["name"].as_string::<i32>().iter().collect();
+//! assert_eq!(names, [Some("New Zealand"), None]);
+//! # Ok::<(), lookaside::Error>(())
+//! ```
 
+mod batch;
+mod budget;
+mod cache;
+mod compression;
+mod db;
+pub mod devices;
+mod error;
+mod expr;
+mod job;
+mod key;
+mod lookup;
+pub mod options;
+mod read;
+mod stats;
+mod table;
+mod upsert;
+mod workers;
+mod write;
+
+pub use cache::admin::{CacheInfo, Caches};
+pub use error::{Error, Result};
+pub use job::{CacheBuild, Job, Lookup, Step, Upsert};
+pub use lookaside_store::tune_allocator;
+pub use stats::{CacheUse, Counts, IoSummary, LookupStats, Observer, Settings, Stats};
+pub use table::{Batches, Table};

@@ -80,9 +80,11 @@ impl Table {
     /// The same text for the same table, from whichever folder it is named.
     pub(crate) fn identity(&self) -> String {
         match self {
-            Self::File(path) | Self::Sqlite(path) => {
-                std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_default().display().to_string()
-            }
+            Self::File(path) | Self::Sqlite(path) => std::fs::canonicalize(path)
+                .or_else(|_| std::path::absolute(path))
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             Self::Postgres(url) => crate::db::postgres_identity(url),
             Self::Batches(batches) => format!("{:p}", Arc::as_ptr(&batches.0)),
             other => other.to_string(),
@@ -120,6 +122,16 @@ impl fmt::Debug for Table {
 /// Changes whenever a regular file does, and costs no read. Nobody can set a ctime.
 pub(crate) fn fingerprint(file: &std::fs::Metadata) -> Option<String> {
     let (mtime, ctime) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
-    let text = || format!("inode {}, {} bytes, mtime {}.{:09}, ctime {}.{:09}", file.ino(), file.len(), mtime.0, mtime.1, ctime.0, ctime.1);
+    let text = || {
+        format!(
+            "inode {}, {} bytes, mtime {}.{:09}, ctime {}.{:09}",
+            file.ino(),
+            file.len(),
+            mtime.0,
+            mtime.1,
+            ctime.0,
+            ctime.1
+        )
+    };
     file.is_file().then(text)
 }

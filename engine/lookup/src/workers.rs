@@ -68,7 +68,11 @@ impl Turn<'_> {
     /// Runs `work` in this batch's turn. If more parts of the batch follow, it keeps the turn for them.
     pub fn in_order<T>(&self, gate: Gate, is_last_part: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.wait(gate)?;
-        work().inspect(|_| if is_last_part { self.pass(gate) })
+        work().inspect(|_| {
+            if is_last_part {
+                self.pass(gate)
+            }
+        })
     }
 }
 

@@ -224,7 +224,11 @@ impl Store {
     }
 
     /// Shows every key, row and reach to `visit`, in order.
-    pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &[u8], Reach) -> Result<()>) -> Result<()> {
+    pub fn for_each<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(&[u8], &[u8], Reach) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut outcome = Ok(());
         let (mut key, mut row) = (Vec::new(), Vec::new());
         let Reader { shape, mut index, mut data } = self.reader();
         Scan::new(Span::default()).advance(shape, &mut index, &mut data, |node, entry, data| {
@@ -233,9 +237,10 @@ impl Store {
             node.write_key(entry, &mut key);
             complete_key(&mut key, 0, node.page.len(), data)?;
             data::read(data, node.target(entry), &mut row)?;
-            visit(&key, &row, node.reach(entry)).map(|()| true)
+            outcome = visit(&key, &row, node.reach(entry));
+            Ok(outcome.is_ok())
         })?;
-        Ok(())
+        outcome
     }
 
     /// The first keys in order, at most `count` of them, without reading their rows.
@@ -255,7 +260,7 @@ impl Store {
         self.index.read_all()?;
         self.data.read_all()?;
         let (mut previous, mut entries, mut in_order) = (Vec::new(), 0, true);
-        self.for_each(|key, _, _| {
+        self.for_each::<Error>(|key, _, _| {
             in_order &= previous.as_slice() <= key;
             key.clone_into(&mut previous);
             entries += 1;

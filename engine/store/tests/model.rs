@@ -148,7 +148,7 @@ proptest! {
             model.insert(key, row);
         }
         let mut all = Vec::new();
-        store.for_each(|key, row, _| {
+        store.for_each::<Error>(|key, row, _| {
             all.push((key.to_vec(), row.to_vec()));
             Ok(())
         }).unwrap();

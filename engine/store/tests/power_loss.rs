@@ -20,7 +20,7 @@ fn memory() -> Reservation {
 
 /// Replaces the cache with `changes`, or applies them to it.
 fn write(cache: &SavedCache, changes: &Contents, replace: bool) -> Result<()> {
-    let writer = cache.writer(0, || {})?;
+    let mut writer = cache.writer(0, || {})?;
     let mut store = if replace {
         let loader = Loader::new(writer.empty_store(CONFIG, memory())?, Build::Bulk, 1);
         loader.append(&LoadBatch {
@@ -48,7 +48,7 @@ fn read(cache: &SavedCache) -> Result<Contents> {
         assert_eq!(snapshot.definition()?, b"definition");
         let mut store = snapshot.store(CONFIG, memory())?;
         store.verify()?;
-        store.for_each(|key, row, _| {
+        store.for_each::<Error>(|key, row, _| {
             contents.insert(key.to_vec(), row.to_vec());
             Ok(())
         })?;

@@ -27,7 +27,9 @@ fn plain_type(data_type: &DataType) -> Option<DataType> {
         DataType::LargeBinary | DataType::BinaryView => Some(DataType::Binary),
         DataType::Dictionary(_, values) => Some((**values).clone()),
         DataType::RunEndEncoded(_, values) => Some(values.data_type().clone()),
-        DataType::LargeList(item) | DataType::ListView(item) | DataType::LargeListView(item) => Some(DataType::List(item.clone())),
+        DataType::LargeList(item) | DataType::ListView(item) | DataType::LargeListView(item) => {
+            Some(DataType::List(item.clone()))
+        }
         _ => None,
     }
 }
@@ -57,7 +59,8 @@ pub fn to_cells(array: &ArrayRef) -> Result<Cells> {
     }
     let nested = |fill: &dyn Fn(usize, &mut Vec<u8>)| {
         let mut builder = CellsBuilder::default();
-        (0..array.len()).for_each(|row| if is_valid(row) { builder.write(|out| fill(row, out)) } else { builder.push(None) });
+        (0..array.len())
+            .for_each(|row| if is_valid(row) { builder.write(|out| fill(row, out)) } else { builder.push(None) });
         builder.finish()
     };
     Ok(match array.data_type() {
@@ -66,14 +69,18 @@ pub fn to_cells(array: &ArrayRef) -> Result<Cells> {
         DataType::Utf8 | DataType::Binary => {
             let offsets = data.buffer::<i32>(0);
             let (first, last) = (offsets[0] as usize, offsets[array.len()] as usize);
-            let span = |row: usize| if is_valid(row) { [offsets[row], offsets[row + 1]].map(|at| (at - offsets[0]) as u32) } else { NULL };
+            let span = |row: usize| {
+                if is_valid(row) { [offsets[row], offsets[row + 1]].map(|at| (at - offsets[0]) as u32) } else { NULL }
+            };
             Cells::new(data.buffers()[1].slice_with_length(first, last - first), rows.map(span).collect())
         }
         DataType::List(_) | DataType::Map(..) => {
             let offsets = data.buffer::<i32>(0);
             let (first, last) = (offsets[0] as usize, offsets[array.len()] as usize);
             let items = to_cells(&make_array(data.child_data()[0].clone()).slice(first, last - first))?;
-            nested(&|row, out| (offsets[row]..offsets[row + 1]).for_each(|item| row::put(out, items.get(item as usize - first))))
+            nested(&|row, out| {
+                (offsets[row]..offsets[row + 1]).for_each(|item| row::put(out, items.get(item as usize - first)))
+            })
         }
         &DataType::FixedSizeList(_, size) => {
             let (items, size) = (to_cells(array.as_fixed_size_list().values())?, size as usize);
@@ -91,7 +98,8 @@ pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
     if let Some(plain) = plain_type(data_type) {
         return cast(&from_cells(&plain, cells)?, data_type);
     }
-    let nulls = Some(NullBuffer::from_iter(cells.iter().map(|cell| cell.is_some()))).filter(|nulls| nulls.null_count() > 0);
+    let nulls =
+        Some(NullBuffer::from_iter(cells.iter().map(|cell| cell.is_some()))).filter(|nulls| nulls.null_count() > 0);
     let builder = ArrayData::builder(data_type.clone()).len(cells.len()).nulls(nulls.clone());
     let children = || cells.iter().map(|cell| row::cells(cell.unwrap_or_default()));
     let builder = match (data_type, fixed_width(data_type)) {
@@ -106,7 +114,9 @@ pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
             builder.add_buffer(values.into())
         }
         (DataType::Null, _) => return Ok(new_null_array(data_type, cells.len())),
-        (DataType::Boolean, _) => return Ok(Arc::new(BooleanArray::from_iter(cells.iter().map(|cell| cell.map(|cell| cell == [1]))))),
+        (DataType::Boolean, _) => {
+            return Ok(Arc::new(BooleanArray::from_iter(cells.iter().map(|cell| cell.map(|cell| cell == [1])))));
+        }
         (DataType::Utf8 | DataType::Binary, _) => {
             let offsets = OffsetBuffer::<i32>::from_lengths(cells.iter().map(|cell| cell.map_or(0, <[u8]>::len)));
             let mut values = Vec::with_capacity(offsets[cells.len()] as usize);
@@ -127,7 +137,8 @@ pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
         }
         (DataType::Struct(members), _) => {
             let member = |(index, member): (usize, &Arc<arrow_schema::Field>)| {
-                Ok(from_cells(member.data_type(), &children().map(|mut cells| cells.nth(index).flatten()).collect())?.into_data())
+                Ok(from_cells(member.data_type(), &children().map(|mut cells| cells.nth(index).flatten()).collect())?
+                    .into_data())
             };
             builder.child_data(members.iter().enumerate().map(member).collect::<Result<_>>()?)
         }
@@ -160,7 +171,8 @@ pub fn to_text(array: &ArrayRef) -> Result<Cells> {
             return Ok(builder.finish());
         }
     }
-    let (formatter, mut text) = (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, String::new());
+    let (formatter, mut text) =
+        (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, String::new());
     each_value(&mut |row, out| {
         text.clear();
         formatter.value(row).write(&mut text)?;
@@ -174,7 +186,9 @@ pub fn to_text(array: &ArrayRef) -> Result<Cells> {
 pub fn from_text(field: &Field, cells: &Cells) -> Result<ArrayRef> {
     let parse = |cells: &Cells| match &field.data_type {
         DataType::Binary => {
-            let bytes = |cell: &[u8]| hex::decode(cell.strip_prefix(b"\\x").unwrap_or(cell)).map_err(|error| failed!("{error}"));
+            let bytes = |cell: &[u8]| {
+                hex::decode(cell.strip_prefix(b"\\x").unwrap_or(cell)).map_err(|error| failed!("{error}"))
+            };
             from_cells(&DataType::Binary, &cells.iter().map(|cell| cell.map(bytes).transpose()).collect::<Result<_>>()?)
         }
         DataType::Utf8 => from_cells(&DataType::Utf8, cells),
@@ -189,7 +203,8 @@ pub fn from_text(field: &Field, cells: &Cells) -> Result<ArrayRef> {
 
 /// JSON strings without their quotes, and other JSON as it is.
 pub fn unquote_json(cells: &Cells) -> Cells {
-    let unquoted = |cell| serde_json::from_slice::<String>(cell).map_or(Cow::Borrowed(cell), |text| text.into_bytes().into());
+    let unquoted =
+        |cell| serde_json::from_slice::<String>(cell).map_or(Cow::Borrowed(cell), |text| text.into_bytes().into());
     cells.iter().map(|cell| cell.map(unquoted)).collect()
 }
 

@@ -16,7 +16,11 @@ use crate::options::TypeOption;
 pub const MOST_COLUMNS: usize = 16_384;
 
 pub fn check_column_count(columns: usize, table: impl Display) -> Result<()> {
-    if columns > MOST_COLUMNS { Err(failed!("{table} has more than {MOST_COLUMNS} columns, which is the limit")) } else { Ok(()) }
+    if columns > MOST_COLUMNS {
+        Err(failed!("{table} has more than {MOST_COLUMNS} columns, which is the limit"))
+    } else {
+        Ok(())
+    }
 }
 
 /// What a column's cells hold.
@@ -58,8 +62,12 @@ mod arrow_type {
         if *data_type == DataType::Utf8 {
             return serializer.serialize_none();
         }
-        let (schema, mut tracker) = (Schema::new(vec![Field::new("", data_type.clone(), true)]), arrow_ipc::writer::DictionaryTracker::new(false));
-        let encoded = arrow_ipc::convert::IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema);
+        let (schema, mut tracker) = (
+            Schema::new(vec![Field::new("", data_type.clone(), true)]),
+            arrow_ipc::writer::DictionaryTracker::new(false),
+        );
+        let encoded =
+            arrow_ipc::convert::IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema);
         serializer.serialize_some(&BASE64_STANDARD.encode(encoded.finished_data()))
     }
 
@@ -106,7 +114,13 @@ impl Field {
 
     /// Whether the cells are UTF-8 that can be written as it is.
     pub fn holds_text(&self) -> bool {
-        self.form != Form::Native || matches!(self.value_type(), DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+        self.form != Form::Native
+            || matches!(self.value_type(), DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+    }
+
+    pub fn is_binary(&self) -> bool {
+        use DataType::{Binary, BinaryView, FixedSizeBinary, LargeBinary};
+        matches!(self.value_type(), Binary | LargeBinary | BinaryView | FixedSizeBinary(_))
     }
 
     /// How the values compare when nothing is declared.
@@ -141,7 +155,8 @@ pub fn schema(fields: &[Field]) -> SchemaRef {
     let field = |field: &Field| {
         // A field id belongs to the table that it came from.
         let metadata = field.metadata.clone().into_iter().filter(|(key, _)| key != "PARQUET:field_id");
-        arrow_schema::Field::new(&field.name, field.data_type.clone(), true).with_metadata(metadata.collect::<HashMap<_, _>>())
+        arrow_schema::Field::new(&field.name, field.data_type.clone(), true)
+            .with_metadata(metadata.collect::<HashMap<_, _>>())
     };
     Arc::new(Schema::new(fields.iter().map(field).collect::<Vec<_>>()))
 }
@@ -174,13 +189,16 @@ impl Names {
     }
 
     pub fn has_exactly(&self, name: &str) -> bool {
-        self.by_loose_name.get(&Self::loose(name)).is_some_and(|near| near.iter().any(|&column| self.names[column] == name))
+        self.by_loose_name
+            .get(&Self::loose(name))
+            .is_some_and(|near| near.iter().any(|&column| self.names[column] == name))
     }
 
     pub fn find(&self, name: &str) -> Result<usize> {
         const MOST_LISTED: usize = 40;
         let Some(near) = self.by_loose_name.get(&Self::loose(name)) else {
-            let listed: Vec<_> = self.names.iter().take(MOST_LISTED).map(|name| crate::error::shown(name.as_bytes())).collect();
+            let listed: Vec<_> =
+                self.names.iter().take(MOST_LISTED).map(|name| crate::error::shown(name.as_bytes())).collect();
             let more = if self.names.len() > MOST_LISTED { ", …" } else { "" };
             return Err(usage!("{} has no column {name:?}; its columns are {}{more}", self.table, listed.join(", ")));
         };
@@ -189,7 +207,11 @@ impl Names {
             (&[column], _) | (_, &[column]) => Ok(column),
             _ => Err(usage!(
                 "{name:?} is ambiguous in {}: columns {} and {} are {:?} and {:?}; give the exact name, or rename one",
-                self.table, near[0] + 1, near[1] + 1, self.names[near[0]], self.names[near[1]]
+                self.table,
+                near[0] + 1,
+                near[1] + 1,
+                self.names[near[0]],
+                self.names[near[1]]
             )),
         }
     }

@@ -45,7 +45,9 @@ impl Column {
     pub fn array(&self, field: &Field) -> Result<ArrayRef> {
         match self {
             Self::Arrow(array) if field.nulls.is_empty() => Ok(array.clone()),
-            _ if field.form == Form::Native => arrow::from_cells(&field.data_type, &field.without_markers(self.cells()?)),
+            _ if field.form == Form::Native => {
+                arrow::from_cells(&field.data_type, &field.without_markers(self.cells()?))
+            }
             _ => arrow::from_text(field, &field.without_markers(self.cells()?)),
         }
     }
@@ -53,7 +55,7 @@ impl Column {
     /// The values, which are of `from`, in the form of `to`.
     pub fn converted(&self, from: &Field, to: &Field) -> Result<Cells> {
         match to.form {
-            _ if (from.form, &from.data_type) == (to.form, &to.data_type) => self.cells(),
+            _ if (from.form, &from.data_type) == (to.form, &to.data_type) => Ok(from.without_markers(self.cells()?)),
             Form::Json => Ok(arrow::quote_json(&self.values(from)?)),
             _ if to.holds_text() => self.values(from),
             _ => arrow::to_cells(&arrow::from_text(to, &self.values(from)?)?),
@@ -63,7 +65,9 @@ impl Column {
     pub fn take(&self, rows: &[u32]) -> Result<Self> {
         Ok(match self {
             Self::Cells(cells) => Self::Cells(cells.take(rows)),
-            Self::Arrow(array) => Self::Arrow(arrow_select::take::take(array, &UInt32Array::from(rows.to_vec()), None)?),
+            Self::Arrow(array) => {
+                Self::Arrow(arrow_select::take::take(array, &UInt32Array::from(rows.to_vec()), None)?)
+            }
         })
     }
 }
@@ -103,7 +107,8 @@ impl Batch {
     }
 
     pub fn to_arrow(&self, fields: &[Field], schema: &SchemaRef) -> Result<RecordBatch> {
-        let arrays = self.columns.iter().zip(fields).map(|(column, field)| column.array(field)).collect::<Result<_>>()?;
+        let arrays =
+            self.columns.iter().zip(fields).map(|(column, field)| column.array(field)).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(self.len())).with_match_field_names(false);
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }
@@ -114,7 +119,9 @@ impl Batch {
         varint::put(&mut out, self.len() as u64);
         varint::put(&mut out, self.columns.len() as u64);
         let mut previous = 0;
-        self.lines.iter().for_each(|&line| varint::put(&mut out, line.wrapping_sub(std::mem::replace(&mut previous, line))));
+        self.lines
+            .iter()
+            .for_each(|&line| varint::put(&mut out, line.wrapping_sub(std::mem::replace(&mut previous, line))));
         for column in &self.columns {
             column.cells()?.iter().for_each(|cell| row::put(&mut out, cell));
         }
@@ -132,6 +139,7 @@ impl Batch {
         let lines = (0..rows).map(|_| next_line()).collect();
         let mut spans = row::spans(&bytes, bytes.len() - rest.len());
         let columns: Vec<Vec<Span>> = (0..columns).map(|_| spans.by_ref().take(rows).collect()).collect();
+        drop(spans);
         let bytes = arrow_buffer::Buffer::from_vec(bytes);
         let columns = columns.into_iter().map(|spans| Column::Cells(Cells::new(bytes.clone(), spans))).collect();
         Self { columns, lines, verbatim: None }

@@ -7,7 +7,7 @@ mod operand;
 pub mod text;
 pub mod time;
 
-pub use operand::{Encoded, Operand, Zones};
+pub use operand::{Encoded, Operand, timezone};
 use serde::{Deserialize, Serialize};
 
 pub const MOST_KEY_BYTES: usize = 8 << 10;
@@ -34,7 +34,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const DECLARABLE: [Self; 7] = [Self::Text, Self::Int, Self::Decimal, Self::Float, Self::Bool, Self::Date, Self::Timestamp];
+    pub const DECLARABLE: [Self; 7] =
+        [Self::Text, Self::Int, Self::Decimal, Self::Float, Self::Bool, Self::Date, Self::Timestamp];
 
     pub fn name(self) -> &'static str {
         ["text", "int", "decimal", "float", "float", "bool", "date", "timestamp"][self as usize]
@@ -81,7 +82,11 @@ pub struct Type {
 
 pub fn parse_bool(text: &str) -> Option<bool> {
     let is_one_of = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if is_one_of(["true", "t", "yes", "y", "1"]) { Some(true) } else { is_one_of(["false", "f", "no", "n", "0"]).then_some(false) }
+    if is_one_of(["true", "t", "yes", "y", "1"]) {
+        Some(true)
+    } else {
+        is_one_of(["false", "f", "no", "n", "0"]).then_some(false)
+    }
 }
 
 /// Turns `key[start..]` into the least key above all that start with it. That is nothing if there is none.
@@ -106,7 +111,13 @@ mod tests {
     }
 
     fn decimal() -> impl Strategy<Value = String> {
-        prop_oneof!["-?[0-9]{1,3}", "-?[01]\\.[019]{1,3}", "-?461168601842738790[345](\\.[05])?", "-?[0-9]{1,25}\\.[0-9]{1,25}", "-?[19](\\.5)?e-?[0-9]{1,2}"]
+        prop_oneof![
+            "-?[0-9]{1,3}",
+            "-?[01]\\.[019]{1,3}",
+            "-?461168601842738790[345](\\.[05])?",
+            "-?[0-9]{1,25}\\.[0-9]{1,25}",
+            "-?[19](\\.5)?e-?[0-9]{1,2}"
+        ]
     }
 
     proptest! {

@@ -46,7 +46,8 @@ fn put_decimal(out: &mut Vec<u8>, value: &BigDecimal) {
 
 /// Reads a decimal whose digits, written out, would fit in a key.
 pub fn parse_decimal(text: &str) -> Option<BigDecimal> {
-    let is_plain = text.len() <= MOST_KEY_BYTES && text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
+    let is_plain =
+        text.len() <= MOST_KEY_BYTES && text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
     // The library would take a sign after the point.
     let value: BigDecimal = text.parse().ok().filter(|_| is_plain && text.parse::<f64>().is_ok())?;
     (value.fractional_digit_count().unsigned_abs() <= MOST_KEY_BYTES as u64).then_some(value)
@@ -57,7 +58,9 @@ pub fn put_int_text(out: &mut Vec<u8>, text: &str) -> Option<()> {
     match text.parse() {
         Ok(value) => put_int(out, value),
         // Spreadsheets and data frames write 7 as 7.0.
-        Err(_) => put_decimal(out, &parse_decimal(text).filter(|value| value.is_integer() && !text.contains(['e', 'E']))?),
+        Err(_) => {
+            put_decimal(out, &parse_decimal(text).filter(|value| value.is_integer() && !text.contains(['e', 'E']))?)
+        }
     }
     Some(())
 }
@@ -67,7 +70,11 @@ pub fn put_decimal_text(out: &mut Vec<u8>, text: &str) -> Option<()> {
     let fraction = fraction.trim_end_matches('0');
     match whole.parse::<i64>() {
         Ok(whole) if fraction.is_empty() => put_int(out, whole),
-        Ok(whole) if USUAL.contains(&whole) && !text.starts_with('-') && fraction.bytes().all(|byte| byte.is_ascii_digit()) => {
+        Ok(whole)
+            if USUAL.contains(&whole)
+                && !text.starts_with('-')
+                && fraction.bytes().all(|byte| byte.is_ascii_digit()) =>
+        {
             put_floor(out, whole, true);
             out.extend(fraction.bytes().chain([0]));
         }
@@ -109,7 +116,8 @@ pub fn floor(encoded: &[u8]) -> i64 {
 
 /// An encoded integer or decimal, written out.
 pub fn decimal_text(encoded: &[u8]) -> String {
-    let plain = |text: String, add: i64| text.parse::<BigDecimal>().map_or(text, |value| (value + add).to_plain_string());
+    let plain =
+        |text: String, add: i64| text.parse::<BigDecimal>().map_or(text, |value| (value + add).to_plain_string());
     match encoded[0] {
         MINUS_INFINITY => "-Infinity".into(),
         INFINITY => "Infinity".into(),

@@ -56,22 +56,41 @@ pub struct Operand {
     pub ignore_case: bool,
     pub timezone: Option<Tz>,
     pub zones: Zones,
+    /// A longer value cannot be read.
+    pub most_bytes: usize,
+}
+
+pub fn timezone(options: &KeyOptions) -> Result<Option<Tz>> {
+    let zone = |name: &String| {
+        name.parse().map_err(|_| usage!("--timezone {name:?} is not a zone such as UTC, Europe/Oslo or +02:00"))
+    };
+    options.timezone.as_ref().map(zone).transpose()
 }
 
 impl Operand {
     /// A column that is compared with itself.
     pub fn alone(fields: &[Field], column: usize, options: &KeyOptions) -> Result<Self> {
         let field = fields[column].clone();
-        let zone = |name: &String| name.parse().map_err(|_| usage!("--timezone {name:?} is not a zone such as UTC, Europe/Oslo or +02:00"));
-        let (read_as, timezone) = (field.kind(), options.timezone.as_ref().map(zone).transpose()?);
+        let (read_as, timezone) = (field.kind(), timezone(options)?);
         let (trim, ignore_case) = (options.trim, options.ignore_case);
-        Ok(Self { column, field, read_as, encoding: read_as.encoding(), trim, ignore_case, timezone, zones: Zones::default() })
+        Ok(Self {
+            column,
+            field,
+            read_as,
+            encoding: read_as.encoding(),
+            trim,
+            ignore_case,
+            timezone,
+            zones: Zones::default(),
+            most_bytes: MOST_KEY_BYTES,
+        })
     }
 
     /// Settles how two columns are compared. A declared type goes for both, and text is read as the other's type.
     pub fn pair(mut source: Self, mut lookup: Self) -> Result<(Self, Self)> {
         let declared = |side: &Self| side.field.declared.as_ref().map(|declared| declared.kind);
-        (source.read_as, lookup.read_as) = match (declared(&source), declared(&lookup), source.read_as, lookup.read_as) {
+        (source.read_as, lookup.read_as) = match (declared(&source), declared(&lookup), source.read_as, lookup.read_as)
+        {
             (Some(kind), None, ..) | (None, Some(kind), ..) => (kind, kind),
             (None, None, Kind::Text, kind) | (None, None, kind, Kind::Text) => (kind, kind),
             (.., a, b) => (a, b),
@@ -79,14 +98,19 @@ impl Operand {
         let (a, b) = (&source.field.name, &lookup.field.name);
         let Some(encoding) = source.read_as.common(lookup.read_as) else {
             let (x, y) = (source.read_as.name(), lookup.read_as.name());
-            return Err(usage!("{a:?} is {x} and {b:?} is {y}, which cannot be compared; give one --type for the pair"));
+            return Err(usage!(
+                "{a:?} is {x} and {b:?} is {y}, which cannot be compared; give one --type for the pair"
+            ));
         };
-        if let [DataType::Timestamp(_, x), DataType::Timestamp(_, y)] = [&source, &lookup].map(|side| side.field.value_type())
+        if let [DataType::Timestamp(_, x), DataType::Timestamp(_, y)] =
+            [&source, &lookup].map(|side| side.field.value_type())
             && x.is_some() != y.is_some()
             && encoding == Kind::Timestamp
             && source.timezone.is_none()
         {
-            return Err(usage!("one of {a:?} and {b:?} has a time zone and the other has none; name that zone with --timezone"));
+            return Err(usage!(
+                "one of {a:?} and {b:?} has a time zone and the other has none; name that zone with --timezone"
+            ));
         }
         (source.encoding, lookup.encoding, source.zones) = (encoding, encoding, lookup.zones.clone());
         Ok((source, lookup))
@@ -101,7 +125,7 @@ impl Operand {
         if !self.encode_native(column, &mut encoded.values, &mut seen)? {
             for (row, cell) in column.values(&self.field)?.iter().enumerate() {
                 if let Some(cell) = cell
-                    && (cell.len() > MOST_KEY_BYTES || self.put(encoded.values.open(), cell, &mut seen).is_none())
+                    && (cell.len() > self.most_bytes || self.put(encoded.values.open(), cell, &mut seen).is_none())
                 {
                     encoded.values.truncate(row);
                     encoded.bad.push((row, self.complaint(cell)));
@@ -110,21 +134,31 @@ impl Operand {
             }
         }
         self.zones.add(seen);
+        self.check_zones().map(|()| encoded)
+    }
+
+    pub fn check_zones(&self) -> Result<()> {
         if self.zones.seen() == Zones::BOTH {
             let name = &self.field.name;
-            return Err(failed!("comparing {name:?} mixes timestamps that have a time zone with some that have none; name their zone with --timezone"));
+            return Err(failed!(
+                "comparing {name:?} mixes timestamps that have a time zone with some that have none; name their zone with --timezone"
+            ));
         }
-        Ok(encoded)
+        Ok(())
     }
 
     /// Encodes typed values without writing them out, where that is simple. Returns whether it did.
     fn encode_native(&self, column: &Column, values: &mut Records, seen: &mut u8) -> Result<bool> {
         let data_type = self.field.value_type();
         let own = self.field.own_kind();
-        if self.field.form != Form::Native || (own.encoding() != self.read_as.encoding() && !(own.is_time() && self.read_as == Kind::Timestamp)) {
+        if self.field.form != Form::Native
+            || (own.encoding() != self.read_as.encoding() && !(own.is_time() && self.read_as == Kind::Timestamp))
+        {
             return Ok(false);
         }
-        let numbers = |to| Ok::<_, crate::Error>(arrow_cast::cast(&arrow_cast::cast(&column.array(&self.field)?, data_type)?, to)?);
+        let numbers = |to| {
+            Ok::<_, crate::Error>(arrow_cast::cast(&arrow_cast::cast(&column.array(&self.field)?, data_type)?, to)?)
+        };
         if own.is_float() {
             for value in numbers(&DataType::Float64)?.as_primitive::<Float64Type>() {
                 value.inspect(|&value| self.put_float(values.open(), value));
@@ -145,7 +179,11 @@ impl Operand {
         for value in numbers(&DataType::Int64)?.as_primitive::<Int64Type>() {
             match value {
                 Some(value) if unit == 0 => number::put_int(values.open(), value),
-                Some(value) => self.put_moment(values.open(), Moment { nanoseconds: i128::from(value) * unit, is_zoned: Some(is_zoned) }, seen),
+                Some(value) => self.put_moment(
+                    values.open(),
+                    Moment { nanoseconds: i128::from(value) * unit, is_zoned: Some(is_zoned) },
+                    seen,
+                ),
                 None => {}
             }
             values.end_record();
@@ -184,11 +222,19 @@ impl Operand {
     /// Where the comma is the decimal mark, a point may group thousands, so it is refused.
     #[inline]
     fn with_point<'a>(&self, number: &'a str) -> Option<Cow<'a, str>> {
-        if self.field.decimal_comma { (!number.contains('.')).then(|| number.replace(',', ".").into()) } else { Some(number.into()) }
+        if self.field.decimal_comma {
+            (!number.contains('.')).then(|| number.replace(',', ".").into())
+        } else {
+            Some(number.into())
+        }
     }
 
     fn put_float(&self, out: &mut Vec<u8>, value: f64) {
-        if self.encoding == Kind::Float { number::put_float(out, value) } else { number::put_float_as_decimal(out, value) }
+        if self.encoding == Kind::Float {
+            number::put_float(out, value)
+        } else {
+            number::put_float_as_decimal(out, value)
+        }
     }
 
     fn put_moment(&self, out: &mut Vec<u8>, moment: Moment, seen: &mut u8) {
@@ -210,8 +256,12 @@ impl Operand {
             None if self.read_as == Kind::Date && Moment::parse(&String::from_utf8_lossy(cell), None).is_some() => {
                 " (it has a time of day, so compare it as a timestamp)".into()
             }
-            None if self.read_as.is_time() => format!(" in ISO 8601 (give a format, as in --type '{name}={kind}:%d/%m/%Y')"),
-            None if self.read_as.is_number() && self.field.decimal_comma && cell.contains(&b'.') => " under --decimal-comma".into(),
+            None if self.read_as.is_time() => {
+                format!(" in ISO 8601 (give a format, as in --type '{name}={kind}:%d/%m/%Y')")
+            }
+            None if self.read_as.is_number() && self.field.decimal_comma && cell.contains(&b'.') => {
+                " under --decimal-comma".into()
+            }
             None if self.read_as.is_number() && cell.contains(&b',') => " (for 2,5 there is --decimal-comma)".into(),
             None => " (if it means null, say so with --null)".into(),
         };

@@ -21,7 +21,12 @@ pub fn take(key: &mut &[u8]) -> Option<Vec<u8>> {
     let (escaped, rest) = rest.split_at(memchr::memchr(0, rest)?);
     *key = &rest[1..];
     let mut bytes = escaped.iter().copied();
-    Some(std::iter::from_fn(|| bytes.next().and_then(|byte| if byte == ESCAPE { bytes.next()?.checked_sub(1) } else { Some(byte) })).collect())
+    Some(
+        std::iter::from_fn(|| {
+            bytes.next().and_then(|byte| if byte == ESCAPE { bytes.next()?.checked_sub(1) } else { Some(byte) })
+        })
+        .collect(),
+    )
 }
 
 /// Unicode's full case folding, under which `Straße` equals `STRASSE`.

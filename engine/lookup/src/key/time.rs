@@ -22,7 +22,10 @@ pub struct Moment {
 impl Moment {
     fn local(time: NaiveDateTime) -> Self {
         let time = time.and_utc();
-        Self { nanoseconds: i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos()), is_zoned: Some(false) }
+        Self {
+            nanoseconds: i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos()),
+            is_zoned: Some(false),
+        }
     }
 
     fn at_offset(self, seconds: i32) -> Self {
@@ -75,7 +78,9 @@ impl Moment {
             &[sign @ (b'+' | b'-'), ref offset @ ..] => {
                 let mut rest = offset;
                 let hours = digits(&mut rest, 2).filter(|&hours| hours < 24)?;
-                let seconds = (hours * 3600 + sexagesimal(&mut rest).unwrap_or(0) * 60 + sexagesimal(&mut rest).unwrap_or(0)) as i32;
+                let seconds = (hours * 3600
+                    + sexagesimal(&mut rest).unwrap_or(0) * 60
+                    + sexagesimal(&mut rest).unwrap_or(0)) as i32;
                 rest.is_empty().then(|| local.at_offset(if sign == b'+' { seconds } else { -seconds }))
             }
             _ => None,
@@ -119,7 +124,9 @@ pub fn put_nanoseconds(out: &mut Vec<u8>, nanoseconds: i128) {
     const LIMIT: i128 = i64::MAX as i128;
     let (seconds, rest) = match i64::try_from(nanoseconds) {
         Ok(small) => (small.div_euclid(SECOND as i64), small.rem_euclid(SECOND as i64) as u32),
-        Err(_) => (nanoseconds.div_euclid(SECOND).clamp(-LIMIT - 1, LIMIT) as i64, nanoseconds.rem_euclid(SECOND) as u32),
+        Err(_) => {
+            (nanoseconds.div_euclid(SECOND).clamp(-LIMIT - 1, LIMIT) as i64, nanoseconds.rem_euclid(SECOND) as u32)
+        }
     };
     number::put_int(out, seconds);
     out.extend_from_slice(&rest.to_be_bytes());
@@ -128,8 +135,15 @@ pub fn put_nanoseconds(out: &mut Vec<u8>, nanoseconds: i128) {
 /// An encoded date or timestamp in ISO 8601, if its year has four digits; else an infinity.
 pub fn text(encoded: &[u8], is_date: bool) -> String {
     let whole = i128::from(number::floor(encoded));
-    let nanoseconds = if is_date { whole * DAY } else { whole * SECOND + encoded.last_chunk().map_or(0, |rest| i128::from(u32::from_be_bytes(*rest))) };
-    match (Moment { nanoseconds, is_zoned: None }).to_naive().filter(|time| (1..=9999).contains(&chrono::Datelike::year(time))) {
+    let nanoseconds = if is_date {
+        whole * DAY
+    } else {
+        whole * SECOND + encoded.last_chunk().map_or(0, |rest| i128::from(u32::from_be_bytes(*rest)))
+    };
+    match (Moment { nanoseconds, is_zoned: None })
+        .to_naive()
+        .filter(|time| (1..=9999).contains(&chrono::Datelike::year(time)))
+    {
         Some(time) if is_date => time.date().to_string(),
         Some(time) => time.to_string(),
         None => if whole < 0 { "-infinity" } else { "infinity" }.into(),

@@ -112,7 +112,9 @@ impl FromStr for Condition {
         let operator = Operator::SYMBOLS.iter().find(|(symbol, _)| *symbol == &rest[..rest.len() - lookup.len()]);
         match operator.filter(|_| split(lookup, is_symbol).is_none()) {
             Some(&(_, operator)) => Ok(Self { source: name(source)?, operator, lookup: name(lookup)? }),
-            None => Err("expected COL or 'SOURCE_COL OP LOOKUP_COL', with one of = != < <= > >=; quote odd names".into()),
+            None => {
+                Err("expected COL or 'SOURCE_COL OP LOOKUP_COL', with one of = != < <= > >=; quote odd names".into())
+            }
         }
     }
 }
@@ -193,7 +195,9 @@ impl FromStr for TypeOption {
             if !kind.is_time() {
                 return Err("only date and timestamp take a format".into());
             }
-            chrono::format::StrftimeItems::new(format).parse().map_err(|_| format!("{format:?} is not a strftime format"))?;
+            chrono::format::StrftimeItems::new(format)
+                .parse()
+                .map_err(|_| format!("{format:?} is not a strftime format"))?;
         }
         Ok(Self { column, declared: Type { kind, format: format.map(Into::into) } })
     }

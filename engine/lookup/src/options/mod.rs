@@ -14,7 +14,9 @@ pub use tuning::{Auto, ProbeMethod, Size, Tuning};
 pub use upserting::{Action, UpsertOptions};
 
 /// Reads options from arguments as the command line would give them, without a program name.
-pub fn parse<T: clap::Args>(arguments: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>) -> Result<T, clap::Error> {
+pub fn parse<T: clap::Args>(
+    arguments: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>,
+) -> Result<T, clap::Error> {
     T::from_arg_matches(&command::<T>().try_get_matches_from(arguments)?)
 }
 

@@ -122,7 +122,9 @@ impl<P: Prefix> FromArgMatches for Prefixed<P> {
             if matches!(argument.get_action(), ArgAction::SetTrue) {
                 arguments.extend(matches.get_flag(&id).then(|| format!("--{long}")));
             } else {
-                arguments.extend(matches.get_raw(&id).into_iter().flatten().map(|raw| format!("--{long}={}", raw.display())));
+                arguments.extend(
+                    matches.get_raw(&id).into_iter().flatten().map(|raw| format!("--{long}={}", raw.display())),
+                );
             }
         }
         Ok(Self(super::parse(arguments)?, PhantomData))

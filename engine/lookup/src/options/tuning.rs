@@ -99,3 +99,29 @@ pub struct Tuning {
     #[arg(long, value_name = "N", default_value = "auto")]
     pub concurrent_builds: Auto<usize>,
 }
+
+impl Tuning {
+    /// These settings, and those of `other` where these are automatic.
+    pub fn or(self, other: Self) -> Self {
+        fn pick<T: Default + PartialEq>(own: T, other: T) -> T {
+            if own == T::default() { other } else { own }
+        }
+        let (cache_dir, cache_disk) = pick((self.cache_dir, self.cache_disk), (other.cache_dir, other.cache_disk));
+        Self {
+            memory: pick(self.memory, other.memory),
+            index_cache: pick(self.index_cache, other.index_cache),
+            data_cache: pick(self.data_cache, other.data_cache),
+            cache_dir,
+            cache_disk,
+            build: pick(self.build, other.build),
+            probe: pick(self.probe, other.probe),
+            io: pick(self.io, other.io),
+            queue_depth: pick(self.queue_depth, other.queue_depth),
+            page_cache: pick(self.page_cache, other.page_cache),
+            page_size: pick(self.page_size, other.page_size),
+            eviction: pick(self.eviction, other.eviction),
+            threads: pick(self.threads, other.threads),
+            concurrent_builds: pick(self.concurrent_builds, other.concurrent_builds),
+        }
+    }
+}

@@ -22,7 +22,10 @@ impl Chunk {
         simdutf8::compat::from_utf8(&self.bytes).map(drop).map_err(|error| {
             let at = error.valid_up_to();
             let place = origin.at(self.first_line + memchr_iter(newline, &self.bytes[..at]).count() as u64);
-            failed!("{place}: byte 0x{:02X} is not UTF-8; name the file's encoding, as in --encoding windows-1252", self.bytes[at])
+            failed!(
+                "{place}: byte 0x{:02X} is not UTF-8; name the file's encoding, as in --encoding windows-1252",
+                self.bytes[at]
+            )
         })
     }
 }
@@ -104,7 +107,11 @@ impl Chunks {
     /// Doubles what is in hand, because no row ends in it.
     pub fn fill_more(&mut self) -> Result<()> {
         if self.pending.len() > self.portion.row_bytes {
-            let cause = if self.quoting.is_some() && self.pending.contains(&self.newline) { " (is a quote left open?)" } else { "" };
+            let cause = if self.quoting.is_some() && self.pending.contains(&self.newline) {
+                " (is a quote left open?)"
+            } else {
+                ""
+            };
             return Err(self.portion.row_too_long(format!("{}{cause}", self.origin.at(self.line))));
         }
         self.fill((2 * self.pending.len()).clamp(4096, self.portion.row_bytes + 1))
@@ -130,8 +137,11 @@ impl Chunks {
 
     /// The length of the whole rows at the front of `bytes`. A quote is special only at the start of a cell.
     pub fn whole_rows(bytes: &[u8], newline: u8, quoting: Option<u8>) -> usize {
-        let last_line_end = |range: std::ops::Range<usize>| memrchr(newline, &bytes[range.clone()]).map(|at| range.start + at + 1);
-        let Some(delimiter) = quoting.filter(|_| memchr(b'"', bytes).is_some()) else { return last_line_end(0..bytes.len()).unwrap_or(0) };
+        let last_line_end =
+            |range: std::ops::Range<usize>| memrchr(newline, &bytes[range.clone()]).map(|at| range.start + at + 1);
+        let Some(delimiter) = quoting.filter(|_| memchr(b'"', bytes).is_some()) else {
+            return last_line_end(0..bytes.len()).unwrap_or(0);
+        };
         let (mut end, mut is_quoted, mut closed_at) = (0, false, usize::MAX);
         for at in super::delimited::Marks::new(bytes, [b'"', newline, newline]) {
             if bytes[at] == newline {
@@ -153,12 +163,15 @@ impl Chunks {
             let mut end = Self::whole_rows(&self.pending[..window.min(self.pending.len())], self.newline, self.quoting);
             if self.holds_back_empty_lines {
                 let values = self.pending[..end].iter().rposition(|byte| !b"\r\n".contains(byte));
-                end = values.and_then(|last| Some(last + memchr(self.newline, &self.pending[last..])? + 1)).unwrap_or(0);
+                end =
+                    values.and_then(|last| Some(last + memchr(self.newline, &self.pending[last..])? + 1)).unwrap_or(0);
             }
             match end {
                 0 if !is_all => {}
                 0 if !self.is_at_end => self.fill_more()?,
-                0 if self.pending.iter().all(|byte| b"\r\n".contains(byte)) => return self.skip_lines(u64::MAX).map(|()| None),
+                0 if self.pending.iter().all(|byte| b"\r\n".contains(byte)) => {
+                    return self.skip_lines(u64::MAX).map(|()| None);
+                }
                 // The parser says which quote is left open.
                 0 => break self.pending.len(),
                 end => break end,

@@ -22,18 +22,28 @@ fn guarded<T, E: std::fmt::Display>(name: &str, decode: impl FnOnce() -> Result<
 }
 
 /// Gives batches out in slices of a portion. `columns` says where the batches' columns go among `width`.
-fn slices(name: String, mut batches: Box<dyn RecordBatchReader + Send>, columns: Vec<usize>, width: usize, portion: Portion) -> Pieces {
+fn slices(
+    name: String,
+    mut batches: Box<dyn RecordBatchReader + Send>,
+    columns: Vec<usize>,
+    width: usize,
+    portion: Portion,
+) -> Pieces {
     let (mut rest, mut slice_rows, mut line) = (RecordBatch::new_empty(batches.schema()), 0, 1);
     Box::new(move || {
         while rest.num_rows() == 0 {
             let Some(batch) = guarded(&name, || batches.next().transpose())? else { return Ok(None) };
-            let bytes: usize = batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+            let bytes: usize =
+                batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
             slice_rows = (portion.bytes * batch.num_rows() / bytes.max(1)).clamp(1, portion.rows);
             rest = batch;
         }
         let rows = if rest.num_rows() < 2 * slice_rows { rest.num_rows() } else { slice_rows };
         let mut all = vec![Column::Arrow(new_null_array(&DataType::Null, rows)); width];
-        columns.iter().zip(rest.columns()).for_each(|(&column, array)| all[column] = Column::Arrow(array.slice(0, rows)));
+        columns
+            .iter()
+            .zip(rest.columns())
+            .for_each(|(&column, array)| all[column] = Column::Arrow(array.slice(0, rows)));
         rest = rest.slice(rows, rest.num_rows() - rows);
         line += rows as u64;
         Ok(Some(ready(Batch::numbered(all, line - rows as u64, rows))))
@@ -52,16 +62,24 @@ pub fn parquet(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
     if !file.metadata().doing("read", name)?.is_file() {
         // The index of a Parquet file is at its end.
         budget.disk.create_dir()?;
-        let mut copy = tempfile::tempfile_in(budget.disk.dir()).doing("create a temporary file in", budget.disk.dir().display())?;
+        let mut copy = tempfile::tempfile_in(budget.disk.dir())
+            .doing("create a temporary file in", budget.disk.dir().display())?;
         std::io::copy(&mut file, &mut copy).doing("copy", name)?;
         file = copy;
     }
     let builder = guarded(name, || ParquetRecordBatchReaderBuilder::try_new(file))?;
     let (metadata, portion) = (builder.metadata().clone(), budget.portion);
     let groups = || metadata.row_groups().iter();
-    let group_bytes = |cap: i64| groups().map(move |group| group.columns().iter().map(|column| column.uncompressed_size().clamp(0, cap) as u64).sum::<u64>());
+    let group_bytes = |cap: i64| {
+        groups().map(move |group| {
+            group.columns().iter().map(|column| column.uncompressed_size().clamp(0, cap) as u64).sum::<u64>()
+        })
+    };
     let (rows, bytes) = (metadata.file_metadata().num_rows().max(0) as u64, group_bytes(1 << 48).sum::<u64>());
-    budget.hold((2 << 20) + metadata.memory_size() + group_bytes(COLUMN_BYTES).max().unwrap_or(0) as usize, "reading Parquet")?;
+    budget.hold(
+        (2 << 20) + metadata.memory_size() + group_bytes(COLUMN_BYTES).max().unwrap_or(0) as usize,
+        "reading Parquet",
+    )?;
 
     let fields: Vec<_> = builder.schema().fields().iter().map(|field| Field::native(field)).collect();
     let (name, width) = (name.to_owned(), fields.len());
@@ -94,7 +112,9 @@ pub fn ipc(name: &str, file: File, budget: &Budget) -> Result<Reader> {
     let len = file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len());
     // A batch is read whole, while workers still hold slices of the one before.
     let batch_bytes = len.and_then(|len| largest_ipc_batch(&file, len)).unwrap_or(budget.portion.row_bytes);
-    budget.hold(batch_bytes.saturating_mul(2), "the batches of an Arrow file").map_err(|error| usage!("{name}: {error}, or write it in smaller batches"))?;
+    budget
+        .hold(batch_bytes.saturating_mul(2), "the batches of an Arrow file")
+        .map_err(|error| usage!("{name}: {error}, or write it in smaller batches"))?;
     let mut input = BufReader::new(file);
     let is_file_format = input.fill_buf().doing("read", name)?.starts_with(b"ARROW1");
     let stream: Box<dyn RecordBatchReader + Send> = if is_file_format && len.is_some() {

@@ -31,10 +31,12 @@ impl<'a> Marks<'a> {
     }
 
     #[inline]
-    fn scan(&self, block: &[u8; 64]) -> u64 {
+    fn mask_of(&self, block: &[u8; 64]) -> u64 {
         let [a, b, c] = self.wanted;
         let lanes = block.as_chunks::<16>().0.iter().map(|&lane| u8x16::from(lane));
-        lanes.rev().fold(0, |mask, lane| mask << 16 | u64::from((lane.simd_eq(a) | lane.simd_eq(b) | lane.simd_eq(c)).to_bitmask()))
+        lanes.rev().fold(0, |mask, lane| {
+            mask << 16 | u64::from((lane.simd_eq(a) | lane.simd_eq(b) | lane.simd_eq(c)).to_bitmask())
+        })
     }
 }
 
@@ -45,7 +47,10 @@ impl Iterator for Marks<'_> {
     fn next(&mut self) -> Option<usize> {
         while self.mask == 0 {
             let rest = self.bytes.get(self.next_block..)?;
-            self.mask = rest.first_chunk().map_or_else(|| self.scan(&std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))), |block| self.scan(block));
+            self.mask = rest.first_chunk().map_or_else(
+                || self.mask_of(&std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))),
+                |block| self.mask_of(block),
+            );
             self.next_block += 64;
         }
         let at = self.next_block - 64 + self.mask.trailing_zeros() as usize;
@@ -90,7 +95,8 @@ impl<'a> Scanner<'a> {
 
     pub fn cell(&self, [start, end]: Span) -> &[u8] {
         let (start, end, len) = (start as usize, end as usize, self.bytes.len());
-        if start >= len { self.unescaped.get(start - len..end.saturating_sub(len)) } else { self.bytes.get(start..end) }.unwrap_or_default()
+        if start >= len { self.unescaped.get(start - len..end.saturating_sub(len)) } else { self.bytes.get(start..end) }
+            .unwrap_or_default()
     }
 
     #[inline]
@@ -170,21 +176,31 @@ impl Parser {
     fn parse(&self, mut chunk: Chunk) -> Result<Batch> {
         chunk.check_utf8(&self.origin, self.dialect.newline)?;
         let mut scanner = Scanner::new(&chunk.bytes, self.dialect);
-        let rows = memchr::memchr_iter(self.dialect.newline, &chunk.bytes).count().min(chunk.bytes.len() / self.columns + 1);
+        let rows =
+            memchr::memchr_iter(self.dialect.newline, &chunk.bytes).count().min(chunk.bytes.len() / self.columns + 1);
         scanner.spans.reserve(rows * self.columns);
         let (mut lines, mut texts, mut skipped) = (Vec::with_capacity(rows), Vec::with_capacity(rows), 0);
         let place = |line| self.origin.at(chunk.first_line + line);
         while let Some(row) = scanner.next_row().map_err(|problem| failed!("{}: {problem}", place(scanner.line)))? {
             let cells = &scanner.spans[lines.len() * self.columns..];
-            let is_empty = || cells.iter().all(|&cell| cell == NULL) || (self.columns > 1 && cells.len() == 1 && scanner.cell(cells[0]).trim_ascii().is_empty());
-            if (cells[0] == NULL || cells.len() != self.columns) && is_empty() && !(self.keeps_empty_rows && cells.len() == 1) {
+            let is_empty = || {
+                cells.iter().all(|&cell| cell == NULL)
+                    || (self.columns > 1 && cells.len() == 1 && scanner.cell(cells[0]).trim_ascii().is_empty())
+            };
+            if (cells[0] == NULL || cells.len() != self.columns)
+                && is_empty()
+                && !(self.keeps_empty_rows && cells.len() == 1)
+            {
                 scanner.spans.truncate(lines.len() * self.columns);
                 skipped += 1;
                 continue;
             }
             if cells.len() != self.columns {
                 let (found, expected, text) = (cells.len(), self.columns, shown(scanner.cell(row.text)));
-                return Err(failed!("{}: expected {expected} cells and found {found} in {text}; mend the row, or check --delimiter and --skip-lines", place(row.line)));
+                return Err(failed!(
+                    "{}: expected {expected} cells and found {found} in {text}; mend the row, or check --delimiter and --skip-lines",
+                    place(row.line)
+                ));
             }
             lines.push(chunk.first_line + row.line);
             texts.push(if row.has_quotes { NULL } else { row.text });
@@ -193,7 +209,11 @@ impl Parser {
         let Scanner { spans, unescaped, .. } = scanner;
         chunk.bytes.extend_from_slice(&unescaped);
         let bytes = Buffer::from_vec(chunk.bytes);
-        let verbatim = Some(Verbatim { rows: Cells::new(bytes.clone(), texts), columns: self.columns, delimiter: self.dialect.delimiter });
+        let verbatim = Some(Verbatim {
+            rows: Cells::new(bytes.clone(), texts),
+            columns: self.columns,
+            delimiter: self.dialect.delimiter,
+        });
         Ok(Batch { columns: Cells::columns(bytes, spans, self.columns).map(Column::Cells).collect(), lines, verbatim })
     }
 }

@@ -35,14 +35,22 @@ fn candidate(sample: &[u8], dialect: Dialect, wanted: &[String]) -> Result<Optio
         let names: Vec<String> = cells.map(|&span| String::from_utf8_lossy(scanner.cell(span)).into()).collect();
         if names.iter().any(|name| !name.trim().is_empty()) {
             let holds_wanted = wanted.iter().all(|wanted| names.iter().any(|name| Names::loose(name) == *wanted));
-            rows.push(Candidate { dialect, names, bytes: row.text[0] as usize..row.end, holds_wanted, fits_rows: true });
+            rows.push(Candidate {
+                dialect,
+                names,
+                bytes: row.text[0] as usize..row.end,
+                holds_wanted,
+                fits_rows: true,
+            });
         }
     }
     let filled = |row: &Candidate| row.names.iter().filter(|name| !name.trim().is_empty()).count();
     let header = rows.iter().position(|row| row.holds_wanted);
     let header = header.filter(|&header| rows[..header].iter().all(|title| filled(title) < filled(&rows[header])));
     let mut rows = rows.into_iter().skip(header.unwrap_or(0));
-    Ok(rows.next().map(|header| Candidate { fits_rows: rows.all(|row| row.names.len() == header.names.len()), ..header }))
+    Ok(rows
+        .next()
+        .map(|header| Candidate { fits_rows: rows.all(|row| row.names.len() == header.names.len()), ..header }))
 }
 
 /// Leaves `chunks` at the first row of data.
@@ -54,28 +62,49 @@ pub fn read(chunks: &mut Chunks, input: &Input, format: Format, wanted: &[&str])
     refuse_binary(&chunks.pending, &name)?;
     // Old Mac programs end lines with a carriage return alone.
     let unended = &chunks.pending[..chunks.pending.len() - usize::from(chunks.is_at_end && !chunks.pending.is_empty())];
-    if unended.contains(&b'\r') && !unended.contains(&b'\n') && !chunks.pending.ends_with(b"\r\n") || unended.iter().filter(|&&byte| byte == b'\r').count() > 1 && !unended.contains(&b'\n') {
+    if unended.contains(&b'\r') && !unended.contains(&b'\n') && !chunks.pending.ends_with(b"\r\n")
+        || unended.iter().filter(|&&byte| byte == b'\r').count() > 1 && !unended.contains(&b'\n')
+    {
         chunks.newline = b'\r';
-        if chunks.is_at_end && let Some(last) = chunks.pending.last_mut() {
+        if chunks.is_at_end
+            && let Some(last) = chunks.pending.last_mut()
+        {
             *last = b'\r';
         }
-        chunks.pending.truncate(chunks.pending.len() - usize::from(chunks.pending.ends_with(b"\r\r") && chunks.is_at_end));
+        chunks
+            .pending
+            .truncate(chunks.pending.len() - usize::from(chunks.pending.ends_with(b"\r\r") && chunks.is_at_end));
     }
     chunks.skip_lines(options.skip_lines.unwrap_or(0))?;
 
     let usual = if options.decimal_comma && format == Format::Csv { b';' } else { format.delimiter() };
-    let delimiters = options.delimiter.map_or_else(|| [usual].into_iter().chain(b",;\t|".iter().copied().filter(|&other| other != usual)).collect(), |given| vec![given]);
+    let delimiters = options.delimiter.map_or_else(
+        || [usual].into_iter().chain(b",;\t|".iter().copied().filter(|&other| other != usual)).collect(),
+        |given| vec![given],
+    );
     let wanted: Vec<_> = wanted.iter().filter(|_| !options.no_header).map(|name| Names::loose(name)).collect();
     let header = loop {
         let sample = &chunks.pending[..memchr::memrchr(chunks.newline, &chunks.pending).map_or(0, |end| end + 1)];
-        let outcomes: Vec<_> = delimiters.iter().map(|&delimiter| candidate(sample, Dialect { delimiter, newline: chunks.newline }, &wanted)).collect();
+        let outcomes: Vec<_> = delimiters
+            .iter()
+            .map(|&delimiter| candidate(sample, Dialect { delimiter, newline: chunks.newline }, &wanted))
+            .collect();
         let problem = outcomes[0].as_ref().err().copied();
         let mut candidates: Vec<_> = outcomes.into_iter().flatten().flatten().collect();
         // A title that is just a column's name must not hide the header below it, nor must a wrong delimiter.
-        let rank = |header: &Candidate| (!header.holds_wanted, header.names.len() == 1 && !(header.fits_rows && !wanted.is_empty() && header.holds_wanted), header.bytes.start, !header.fits_rows);
+        let rank = |header: &Candidate| {
+            (
+                !header.holds_wanted,
+                header.names.len() == 1 && !(header.fits_rows && !wanted.is_empty() && header.holds_wanted),
+                header.bytes.start,
+                !header.fits_rows,
+            )
+        };
         candidates.sort_by_key(rank);
         // A pipe may be slow to give more than its header, and caches can be built meanwhile.
-        let is_plain = candidates.first().is_some_and(|best| !wanted.is_empty() && best.holds_wanted && best.bytes.start == 0 && best.names.len() > 1);
+        let is_plain = candidates.first().is_some_and(|best| {
+            !wanted.is_empty() && best.holds_wanted && best.bytes.start == 0 && best.names.len() > 1
+        });
         if is_plain || chunks.is_at_end || (chunks.pending.len() >= SAMPLE_BYTES && !candidates.is_empty()) {
             if let [best, second, ..] = &candidates[..]
                 && rank(best) == rank(second)
@@ -89,14 +118,17 @@ pub fn read(chunks: &mut Chunks, input: &Input, format: Format, wanted: &[&str])
             }
             break match (candidates.into_iter().next(), problem) {
                 (Some(header), _) => header,
-                (None, Some((line, problem))) => return Err(failed!("{}: {problem}", chunks.origin.at(chunks.line + line))),
+                (None, Some((line, problem))) => {
+                    return Err(failed!("{}: {problem}", chunks.origin.at(chunks.line + line)));
+                }
                 (None, None) => return Err(failed!("{name} is empty: it has not even a header")),
             };
         }
         if chunks.pending.len() < SAMPLE_BYTES { chunks.fill(SAMPLE_BYTES)? } else { chunks.fill_more()? }
     };
     check_column_count(header.names.len(), &name)?;
-    Chunk { bytes: chunks.pending[..header.bytes.end].to_vec(), first_line: chunks.line }.check_utf8(&chunks.origin, chunks.newline)?;
+    Chunk { bytes: chunks.pending[..header.bytes.end].to_vec(), first_line: chunks.line }
+        .check_utf8(&chunks.origin, chunks.newline)?;
     let first_line = chunks.line;
     chunks.consume(header.bytes.start);
     chunks.origin.skip(chunks.line - first_line);
@@ -111,7 +143,9 @@ pub fn read(chunks: &mut Chunks, input: &Input, format: Format, wanted: &[&str])
 fn refuse_binary(start: &[u8], name: &str) -> Result<()> {
     let advice = match start {
         [b'P', b'A', b'R', b'1', 0x15, ..] => "is Parquet; give --format parquet",
-        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => "is Arrow IPC; give --format arrow",
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+            "is Arrow IPC; give --format arrow"
+        }
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
             "is compressed; unpack it, or let its name end in .gz, .zst or .bz2"
         }

@@ -42,15 +42,32 @@ fn sort_of(value: &str) -> Sorts {
         b'"' => STRING,
         b't' | b'f' => BOOL,
         b'[' | b'{' => NESTED,
-        _ if value.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => if value.len() <= 24 { FLOAT } else { LONG_NUMBER },
+        _ if value.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
+            if value.len() <= 24 {
+                FLOAT
+            } else {
+                LONG_NUMBER
+            }
+        }
         _ if value.len() <= 15 => INT,
-        _ => if value.parse::<i64>().is_ok() { LONG_INT } else { LONG_NUMBER },
+        _ => {
+            if value.parse::<i64>().is_ok() {
+                LONG_INT
+            } else {
+                LONG_NUMBER
+            }
+        }
     }
 }
 
 /// A field for values of these sorts, and all the sorts that it can hold.
 fn field(name: &str, sorts: Sorts) -> (Field, Sorts) {
-    let choices = [(STRING, DataType::Utf8), (BOOL, DataType::Boolean), (INT | LONG_INT, DataType::Int64), (INT | FLOAT, DataType::Float64)];
+    let choices = [
+        (STRING, DataType::Utf8),
+        (BOOL, DataType::Boolean),
+        (INT | LONG_INT, DataType::Int64),
+        (INT | FLOAT, DataType::Float64),
+    ];
     match choices.into_iter().find(|(held, _)| sorts & !held == 0) {
         Some((held, data_type)) => (Field::written(name, data_type), held),
         None if sorts & !NUMBERS == 0 => (Field::number(name), NUMBERS),
@@ -79,7 +96,11 @@ impl<'de> Visitor<'de> for Members<'_, 'de> {
 }
 
 /// Shows `visit` each object's line and members, and returns the number of empty lines.
-fn each_object<'a>(chunk: &'a Chunk, origin: &Origin, mut visit: impl FnMut(u64, &[(Cow<'a, str>, &'a str)]) -> Result<()>) -> Result<u64> {
+fn each_object<'a>(
+    chunk: &'a Chunk,
+    origin: &Origin,
+    mut visit: impl FnMut(u64, &[(Cow<'a, str>, &'a str)]) -> Result<()>,
+) -> Result<u64> {
     let Ok(text) = simdutf8::basic::from_utf8(&chunk.bytes) else { return chunk.check_utf8(origin, b'\n').map(|()| 0) };
     let (mut members, mut empty) = (Vec::new(), 0);
     for (text, line) in text.lines().zip(chunk.first_line..) {
@@ -90,7 +111,9 @@ fn each_object<'a>(chunk: &'a Chunk, origin: &Origin, mut visit: impl FnMut(u64,
         members.clear();
         let mut parser = serde_json::Deserializer::from_str(text);
         let parsed = parser.deserialize_map(Members(&mut members)).and_then(|()| parser.end());
-        parsed.map_err(|error| failed!("{}: {}", origin.at(line), error.to_string().replace("at line 1 column", "at column")))?;
+        parsed.map_err(|error| {
+            failed!("{}: {}", origin.at(line), error.to_string().replace("at line 1 column", "at column"))
+        })?;
         visit(line, &members)?;
     }
     Ok(empty)
@@ -107,7 +130,11 @@ impl Columns {
     /// Most objects have their members in one order, so `position` is tried first.
     #[inline]
     fn find(&self, name: &str, position: usize) -> Option<usize> {
-        if self.list.get(position).is_some_and(|column| column.0 == name) { Some(position) } else { self.by_name.get(name).copied() }
+        if self.list.get(position).is_some_and(|column| column.0 == name) {
+            Some(position)
+        } else {
+            self.by_name.get(name).copied()
+        }
     }
 
     fn note(&mut self, name: &str, position: usize, sorts: Sorts) {
@@ -139,7 +166,9 @@ impl Columns {
                 let sort = sort_of(value);
                 let Some(column) = self.find(name, position).filter(|&column| sort & !self.list[column].1 == 0) else {
                     let (place, value) = (origin.at(line), shown(value.as_bytes()));
-                    return Err(failed!("{place}: nothing like {value} came under {name:?} in the first lines, which set a pipe's columns; read it from a file"));
+                    return Err(failed!(
+                        "{place}: nothing like {value} came under {name:?} in the first lines, which set a pipe's columns; read it from a file"
+                    ));
                 };
                 if spans[first + column] != NULL {
                     return Err(failed!("{}: {name:?} comes twice in one object", origin.at(line)));
@@ -161,7 +190,8 @@ impl Columns {
         })?;
         origin.skip(empty);
         chunk.bytes.extend_from_slice(&unescaped);
-        let columns = Cells::columns(Buffer::from_vec(chunk.bytes), spans, self.list.len()).map(Column::Cells).collect();
+        let columns =
+            Cells::columns(Buffer::from_vec(chunk.bytes), spans, self.list.len()).map(Column::Cells).collect();
         Ok(Batch { columns, lines, verbatim: None })
     }
 }
@@ -176,19 +206,26 @@ pub fn open(input: &Input, mut file: File, wanted: &[&str], budget: &Budget) -> 
     let (mut columns, mut surveyed, mut rows) = (Columns::default(), VecDeque::new(), None);
     if let (Ok(start), Some(_)) = (start, chunks.total_bytes) {
         let (origin, all) = (chunks.origin.clone(), Mutex::new(&mut columns));
-        workers::run(budget.threads, 1, || chunks.next_chunk(), |(): &mut (), chunk, turn| {
-            let mut seen = Columns::default();
-            seen.survey(&chunk, &origin)?;
-            turn.wait(0)?;
-            let mut all = all.lock();
-            seen.list.iter().enumerate().for_each(|(position, (name, sorts))| all.note(name, position, *sorts));
-            check_column_count(all.list.len(), &origin.name)
-        })?;
+        workers::run(
+            budget.threads,
+            1,
+            || chunks.next_chunk(),
+            |(): &mut (), chunk, turn| {
+                let mut seen = Columns::default();
+                seen.survey(&chunk, &origin)?;
+                turn.wait(0)?;
+                let mut all = all.lock();
+                seen.list.iter().enumerate().for_each(|(position, (name, sorts))| all.note(name, position, *sorts));
+                check_column_count(all.list.len(), &origin.name)
+            },
+        )?;
         rows = Some(chunks.line);
         file.seek(std::io::SeekFrom::Start(start)).doing("read", &name)?;
         chunks = open_chunks(&file)?;
     } else {
-        while surveyed.len() < 8 && let Some(chunk) = chunks.next_chunk()? {
+        while surveyed.len() < 8
+            && let Some(chunk) = chunks.next_chunk()?
+        {
             columns.survey(&chunk, &chunks.origin)?;
             surveyed.push_back(chunk);
         }

@@ -73,8 +73,19 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(name: String, fields: Vec<Field>, start: impl FnOnce(&[usize]) -> Result<Pieces> + Send + 'static) -> Self {
-        Self { origin: Origin { name, ..Origin::default() }, fields, bytes: None, rows: None, database: None, start: Box::new(start) }
+    pub fn new(
+        name: String,
+        fields: Vec<Field>,
+        start: impl FnOnce(&[usize]) -> Result<Pieces> + Send + 'static,
+    ) -> Self {
+        Self {
+            origin: Origin { name, ..Origin::default() },
+            fields,
+            bytes: None,
+            rows: None,
+            database: None,
+            start: Box::new(start),
+        }
     }
 
     pub fn all_columns(self) -> Result<Pieces> {
@@ -87,13 +98,19 @@ impl Input {
     pub fn open(&self, wanted: &[&str], budget: &Budget) -> Result<Reader> {
         let (name, role) = (self.table.to_string(), self.role);
         if !self.table.is_database() && (self.db_table.is_some() || self.db_sql.is_some()) {
-            return Err(usage!("--{role}-table and --{role}-sql are for databases, and {name} is none; name one as sqlite:FILE or postgres://..."));
+            return Err(usage!(
+                "--{role}-table and --{role}-sql are for databases, and {name} is none; name one as sqlite:FILE or postgres://..."
+            ));
         }
         let mut reader = match &self.table {
             Table::File(path) => self.open_file(File::open(path).doing("open", &name)?, wanted, budget)?,
-            Table::Standard => self.open_file(std::io::stdin().as_fd().try_clone_to_owned().doing("read", &name)?.into(), wanted, budget)?,
+            Table::Standard => self.open_file(
+                std::io::stdin().as_fd().try_clone_to_owned().doing("read", &name)?.into(),
+                wanted,
+                budget,
+            )?,
             Table::Sqlite(_) | Table::Postgres(_) => DatabaseTable::open(self, wanted, budget)?.reader(),
-            Table::Cache(name) => crate::saved::Saved::open_existing(budget, name)?.reader(budget)?,
+            Table::Cache(name) => crate::cache::Saved::open_existing(budget, name)?.reader(budget)?,
             Table::Batches(batches) => {
                 let batches = batches.0.lock().take().ok_or_else(|| usage!("{name} have been read already"))?;
                 columnar::batches(name, batches, budget.portion)
@@ -106,7 +123,8 @@ impl Input {
 
     /// Marks fields with what the options say about their values.
     pub fn describe(&self, fields: &mut [Field]) -> Result<()> {
-        for field in fields.iter_mut().filter(|field| field.holds_text() && field.own_kind() == crate::key::Kind::Text) {
+        for field in fields.iter_mut().filter(|field| field.holds_text() && field.own_kind() == crate::key::Kind::Text)
+        {
             let new_markers = self.options.null.iter().filter(|marker| !field.nulls.contains(marker)).cloned();
             field.nulls.extend(new_markers.collect::<Vec<_>>());
             field.decimal_comma |= self.options.decimal_comma;
@@ -129,7 +147,10 @@ impl Input {
             Ok(Box::new(move || {
                 let piece = pieces();
                 let state = |file: &std::fs::Metadata| (file.len(), file.modified().ok());
-                if !matches!(piece, Ok(Some(_))) && before.is_file() && watched.metadata().is_ok_and(|now| state(&now) != state(&before)) {
+                if !matches!(piece, Ok(Some(_)))
+                    && before.is_file()
+                    && watched.metadata().is_ok_and(|now| state(&now) != state(&before))
+                {
                     return Err(failed!("{name} changed while it was being read; run again once it is complete"));
                 }
                 piece
@@ -142,9 +163,13 @@ impl Input {
 /// Reads on a thread of its own from something that pushes its batches. The thread ends when they are not wanted.
 pub fn pushed(produce: impl FnOnce(&mut dyn FnMut(Piece) -> Result<()>) -> Result<()> + Send + 'static) -> Pieces {
     let (sender, receiver) = channel::bounded(1);
-    let mut thread = Some(std::thread::spawn(move || produce(&mut |piece| sender.send(piece).map_err(|_| crate::Error::Closed))));
+    let mut thread =
+        Some(std::thread::spawn(move || produce(&mut |piece| sender.send(piece).map_err(|_| crate::Error::Closed))));
     Box::new(move || match receiver.recv() {
         Ok(piece) => Ok(Some(piece)),
-        Err(_) => thread.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).map(|()| None),
+        Err(_) => thread
+            .take()
+            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|()| None),
     })
 }

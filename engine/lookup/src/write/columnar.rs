@@ -25,7 +25,10 @@ use crate::{Error, Result};
 pub fn check_distinct_names(fields: &[Field]) -> Result<()> {
     let mut seen = HashSet::new();
     match fields.iter().find(|field| !seen.insert(&field.name)) {
-        Some(field) => Err(usage!("the output would have two columns named {:?}, which its format cannot keep apart; rename one", field.name)),
+        Some(field) => Err(usage!(
+            "the output would have two columns named {:?}, which its format cannot keep apart; rename one",
+            field.name
+        )),
         None => Ok(()),
     }
 }
@@ -85,7 +88,8 @@ impl Parquet {
                 }
             }
             let writer = ArrowWriter::try_new(self.file.handle()?, self.schema.clone(), Some(properties.build()));
-            let (writer, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(|error| self.error(error))?;
+            let (writer, factory) =
+                writer.and_then(ArrowWriter::into_serialized_writer).map_err(|error| self.error(error))?;
             Ok((factory, Mutex::new(Appending { writer, ready: BTreeMap::new() })))
         };
         self.started.get_or_init(start).as_ref().map_err(Error::clone)
@@ -98,7 +102,10 @@ impl Parquet {
             for batch in group.batches {
                 let mut writers = writers.iter_mut();
                 for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
-                    compute_leaves(field, array)?.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
+                    compute_leaves(field, array)?
+                        .iter()
+                        .zip(&mut writers)
+                        .try_for_each(|(leaf, writer)| writer.write(leaf))?;
                 }
             }
             let chunks = writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?;
@@ -118,7 +125,8 @@ impl Parquet {
 impl Sink for Parquet {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
         let batch = batch.to_arrow(&self.fields, &self.schema)?;
-        let bytes: usize = batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+        let bytes: usize =
+            batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
         let full = slot.in_order(|| {
             let mut gathering = self.gathering.lock();
             gathering.batches.extend((batch.num_rows() > 0).then_some(batch));
@@ -154,7 +162,8 @@ pub struct Ipc {
 impl Ipc {
     pub fn new(file: StagedFile, fields: &[Field]) -> Result<Self> {
         check_distinct_names(fields)?;
-        let plain: Vec<_> = fields.iter().map(|field| Field { data_type: field.value_type().clone(), ..field.clone() }).collect();
+        let plain: Vec<_> =
+            fields.iter().map(|field| Field { data_type: field.value_type().clone(), ..field.clone() }).collect();
         let schemas = [schema(fields), schema(&plain)];
         let writer = Mutex::new(FileWriter::try_new_buffered(file.handle()?, &schemas[1])?);
         Ok(Self { file, fields: fields.to_vec(), schemas, writer })
@@ -175,7 +184,10 @@ impl Sink for Ipc {
             DataType::Dictionary(_, values) => arrow_cast::cast(array, values),
             _ => Ok(array.clone()),
         };
-        let batch = RecordBatch::try_new(self.schemas[1].clone(), batch.columns().iter().map(plain).collect::<Result<_, _>>()?)?;
+        let batch = RecordBatch::try_new(
+            self.schemas[1].clone(),
+            batch.columns().iter().map(plain).collect::<Result<_, _>>()?,
+        )?;
         slot.in_order(|| self.writer.lock().write(&batch).map_err(|error| self.error(error)))
     }
 

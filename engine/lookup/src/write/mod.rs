@@ -44,8 +44,12 @@ pub trait Sink: Send + Sync {
 pub fn open(options: &OutputOptions, fields: &[Field], budget: &Budget) -> Result<Box<dyn Sink>> {
     let table = options.output.as_ref().unwrap_or(&Table::Standard);
     let path = match (table, &options.output_table) {
-        (Table::Sqlite(_) | Table::Postgres(_), Some(name)) => return Ok(Box::new(crate::db::TableSink::open(table, name, fields, budget)?)),
-        (Table::Sqlite(_) | Table::Postgres(_), None) => return Err(usage!("name the table in {table} with --output-table")),
+        (Table::Sqlite(_) | Table::Postgres(_), Some(name)) => {
+            return Ok(Box::new(crate::db::TableSink::open(table, name, fields, budget)?));
+        }
+        (Table::Sqlite(_) | Table::Postgres(_), None) => {
+            return Err(usage!("name the table in {table} with --output-table"));
+        }
         (_, Some(_)) => return Err(usage!("--output-table needs a database as the output, such as -o sqlite:FILE")),
         (Table::File(path), None) => Some(path.as_path()),
         (Table::Standard, None) => None,
@@ -62,7 +66,12 @@ pub fn open(options: &OutputOptions, fields: &[Field], budget: &Budget) -> Resul
         Format::Parquet => Box::new(columnar::Parquet::new(file, fields, budget)?),
         Format::Arrow => Box::new(columnar::Ipc::new(file, fields)?),
         Format::Jsonl => Box::new(text::TextSink::new(file, fields, None, compression)?),
-        _ => Box::new(text::TextSink::new(file, fields, Some(options.output_delimiter.unwrap_or(format.delimiter())), compression)?),
+        _ => Box::new(text::TextSink::new(
+            file,
+            fields,
+            Some(options.output_delimiter.unwrap_or(format.delimiter())),
+            compression,
+        )?),
     })
 }
 

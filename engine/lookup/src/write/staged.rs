@@ -44,19 +44,26 @@ impl StagedFile {
             return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), Stage::Direct));
         };
         let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|file| !file.is_file()) || path.starts_with("/dev/fd") || path == Path::new("/dev/stderr") {
+        if existing.as_ref().is_some_and(|file| !file.is_file())
+            || path.starts_with("/dev/fd")
+            || path == Path::new("/dev/stderr")
+        {
             return Ok((File::options().append(true).open(path)?, Stage::Direct));
         }
         if existing.is_some() {
             rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
         }
         // A link stays, and what it points to is replaced.
-        let path = path.canonicalize().or_else(|_| path.read_link().map(|target| folder(path).join(target))).unwrap_or(path.into());
+        let path = path
+            .canonicalize()
+            .or_else(|_| path.read_link().map(|target| folder(path).join(target)))
+            .unwrap_or(path.into());
         let (file, stage) = match unnamed_file(folder(&path), 0o666)? {
             Some(file) => (file, Stage::Unnamed(path)),
             None => {
                 let mut hidden = tempfile::Builder::new();
-                let (file, hidden) = hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder(&path))?.into_parts();
+                let (file, hidden) =
+                    hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder(&path))?.into_parts();
                 (file, Stage::Hidden(path, hidden))
             }
         };
@@ -65,7 +72,11 @@ impl StagedFile {
     }
 
     pub fn error(&self, error: &io::Error) -> Error {
-        if error.kind() == ErrorKind::BrokenPipe { Error::Closed } else { failed!("cannot write {}: {error}", self.name) }
+        if error.kind() == ErrorKind::BrokenPipe {
+            Error::Closed
+        } else {
+            failed!("cannot write {}: {error}", self.name)
+        }
     }
 
     pub fn handle(&self) -> Result<File> {

@@ -23,7 +23,9 @@ pub struct TextSink {
 #[inline]
 fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
     if text.len() < 32 {
-        text.iter().fold(false, |needs, &byte| needs | (byte == delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r'))
+        text.iter().fold(false, |needs, &byte| {
+            needs | (byte == delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r')
+        })
     } else {
         memchr3(delimiter, b'"', b'\n', text).is_some() || memchr(b'\r', text).is_some()
     }
@@ -51,7 +53,12 @@ fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
 }
 
 impl TextSink {
-    pub fn new(file: StagedFile, fields: &[Field], delimiter: Option<u8>, compression: Option<Compression>) -> Result<Self> {
+    pub fn new(
+        file: StagedFile,
+        fields: &[Field],
+        delimiter: Option<u8>,
+        compression: Option<Compression>,
+    ) -> Result<Self> {
         let mut header = Vec::new();
         if let Some(delimiter) = delimiter {
             for field in fields {
@@ -66,7 +73,8 @@ impl TextSink {
     }
 
     fn delimited(&self, batch: &Batch, delimiter: u8) -> Result<Vec<u8>> {
-        let texts: Vec<_> = batch.columns.iter().zip(&self.fields).map(|(column, field)| column.text(field)).collect::<Result<_>>()?;
+        let texts: Vec<_> =
+            batch.columns.iter().zip(&self.fields).map(|(column, field)| column.text(field)).collect::<Result<_>>()?;
         // Neighbouring columns often share a buffer, and one search of it spares a search of every cell.
         let (mut columns, mut bytes): (Vec<(&Cells, bool)>, _) = (Vec::new(), 0);
         for cells in &texts {
@@ -78,7 +86,9 @@ impl TextSink {
         let mut out = Vec::with_capacity(bytes.min(batch.len() << 12));
         for row in 0..batch.len() {
             let (start, mut first) = (out.len(), 0);
-            if let Some(verbatim) = verbatim && let Some(text) = verbatim.rows.get(row) {
+            if let Some(verbatim) = verbatim
+                && let Some(text) = verbatim.rows.get(row)
+            {
                 out.extend_from_slice(text);
                 out.push(delimiter);
                 first = verbatim.columns;
@@ -106,7 +116,10 @@ impl TextSink {
             label.push(b':');
             let kind = field.own_kind();
             let cells = if field.form == Form::Json { column.cells()? } else { column.values(field)? };
-            let may_be_json = field.form == Form::Json || kind.is_number() || field.data_type.is_nested() || field.data_type == DataType::Null;
+            let may_be_json = field.form == Form::Json
+                || kind.is_number()
+                || field.data_type.is_nested()
+                || field.data_type == DataType::Null;
             columns.push((label, cells, kind, may_be_json));
         }
         let mut out = Vec::new();
@@ -116,11 +129,16 @@ impl TextSink {
                 out.extend_from_slice(label);
                 match cells.get(row) {
                     None => out.extend_from_slice(b"null"),
-                    Some(text) if *kind == Kind::Bool && let Some(value) = parse_bool(&String::from_utf8_lossy(text)) => {
+                    Some(text)
+                        if *kind == Kind::Bool
+                            && let Some(value) = parse_bool(&String::from_utf8_lossy(text)) =>
+                    {
                         out.extend_from_slice(if value { b"true" } else { b"false" });
                     }
                     // NaN and the infinities are not JSON, and go as strings.
-                    Some(text) if *may_be_json && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok() => out.extend_from_slice(text),
+                    Some(text) if *may_be_json && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok() => {
+                        out.extend_from_slice(text)
+                    }
                     Some(text) => put_json_string(&mut out, text),
                 }
             }
@@ -130,7 +148,10 @@ impl TextSink {
     }
 
     fn compressed(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        self.compression.map_or(Ok(Vec::new()), |compression| compression.member(&bytes)).map(|member| if self.compression.is_some() { member } else { bytes }).map_err(|error| self.file.error(&error))
+        self.compression
+            .map_or(Ok(Vec::new()), |compression| compression.member(&bytes))
+            .map(|member| if self.compression.is_some() { member } else { bytes })
+            .map_err(|error| self.file.error(&error))
     }
 
     fn write_header(&self) -> Result<()> {

@@ -108,7 +108,7 @@ impl Writer {
     }
 
     /// Makes a prepared version the latest. Its store goes on as a reader of it, and must not be changed.
-    pub fn publish(mut self, prepared: Prepared) -> Result<()> {
+    pub fn publish(&mut self, prepared: Prepared) -> Result<()> {
         self.lengths = None;
         self.meta = prepared.0;
         let index = &self.files[INDEX];
@@ -125,7 +125,7 @@ impl Writer {
     }
 
     /// Prepares and publishes.
-    pub fn commit(mut self, store: &mut Store, definition: &[u8]) -> Result<()> {
+    pub fn commit(&mut self, store: &mut Store, definition: &[u8]) -> Result<()> {
         let prepared = self.prepare(store, definition)?;
         self.publish(prepared)
     }

@@ -1,0 +1,104 @@
+//! Whether a saved cache is still good for a lookup.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::layout::Layout;
+use super::saved::{Definition, Provenance};
+use crate::error::{Doing, usage};
+use crate::options::CacheOptions;
+use crate::read::{Input, Reader};
+use crate::{Result, Table};
+
+impl Provenance {
+    /// Of a file, this must be taken before it is read.
+    pub fn of(input: &Input) -> Result<Self> {
+        /// A file's times may come from a clock that ticks no faster than this.
+        const TICK: Duration = Duration::from_millis(10);
+        let file = if let Table::File(path) = &input.table {
+            Some(path.metadata().doing("open", &input.table)?)
+        } else {
+            None
+        };
+        let changed =
+            file.as_ref().map(|file| UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32));
+        // Once the tick has passed, any further change gets another ctime.
+        changed.and_then(|changed| TICK.checked_sub(changed.elapsed().ok()?)).inspect(|&rest| std::thread::sleep(rest));
+        Ok(Self { fingerprint: file.as_ref().and_then(crate::table::fingerprint), ..Self::without_fingerprint(input) })
+    }
+
+    pub fn without_fingerprint(input: &Input) -> Self {
+        let options = &input.options;
+        let reading = serde_json::json!({
+            "table": input.db_table, "sql": input.db_sql, "format": options.format.map(|format| format as u8),
+            "delimiter": options.delimiter, "encoding": options.encoding.map(|encoding| encoding.name()), "null": options.null,
+            "no-header": options.no_header, "skip-lines": options.skip_lines, "decimal-comma": options.decimal_comma,
+        });
+        Self { table: input.table.identity(), reading: reading.to_string(), fingerprint: None }
+    }
+
+    /// A name that depends on the table and on `definition`, and not on the table's state.
+    pub fn cache_name(&self, short_name: &str, definition: &impl serde::Serialize) -> String {
+        let hash = xxhash_rust::xxh3::xxh3_64(
+            serde_json::json!([self.table, self.reading, definition]).to_string().as_bytes(),
+        );
+        let stem: String =
+            short_name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(40).collect();
+        format!("{stem}-{hash:016x}")
+    }
+}
+
+pub struct Keeping {
+    pub name: String,
+    pub options: CacheOptions,
+    pub provenance: Provenance,
+}
+
+impl Keeping {
+    /// Adds what only an open table can say, and checks that changes to it can be seen.
+    pub fn watch(provenance: &mut Provenance, options: &CacheOptions, reader: &Reader) -> Result<()> {
+        match (&reader.database, &options.version_sql) {
+            (Some(database), Some(query)) => provenance.fingerprint = Some(database.version(query)?),
+            (Some(_), None) if options.max_age.is_none() => {
+                return Err(usage!(
+                    "changes to {} cannot be seen, so keeping its cache needs --version-sql QUERY or --max-age 6h",
+                    reader.origin.name
+                ));
+            }
+            (None, Some(_)) => {
+                return Err(usage!("--version-sql is for databases, and {} is none", reader.origin.name));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Why the cache must be built again, if it must.
+    pub fn objection(&self, saved: &Definition, layout: &Layout) -> Option<String> {
+        let (old, new) = (&saved.provenance, &self.provenance);
+        let types = |fields: &[crate::batch::Field]| {
+            fields.iter().map(|field| (field.name.clone(), field.data_type.clone(), field.form)).collect::<Vec<_>>()
+        };
+        let filtered = || layout.filter.iter().flat_map(|filter| filter.1.columns());
+        Some(match () {
+            _ if saved.upserts.is_some() => "it was a dynamic cache".into(),
+            _ if old.table != new.table => format!("it was made from {}", old.table),
+            _ if old.reading != new.reading => "the options for reading the table changed".into(),
+            _ if old.fingerprint != new.fingerprint => "the table changed".into(),
+            _ if self.options.max_age.is_some_and(|most| saved.age() > most) => "it was older than --max-age".into(),
+            _ if new.fingerprint.is_none() && self.options.max_age.is_none() => {
+                "changes to a pipe cannot be seen".into()
+            }
+            _ if types(&saved.fields) != types(&layout.fields) => "the table's columns changed".into(),
+            _ if saved.signature != layout.signature() => "the definition of the key changed".into(),
+            _ if saved.filter.as_ref() != layout.filter.as_ref().map(|filter| &filter.0) => "the filter changed".into(),
+            _ if filtered().any(|column| saved.fields[column].declared != layout.fields[column].declared) => {
+                "the filter's types changed".into()
+            }
+            _ => format!(
+                "it lacked the column {:?}",
+                layout.fields[*layout.stored.iter().find(|column| saved.stored.binary_search(column).is_err())?].name
+            ),
+        })
+    }
+}

@@ -1,0 +1,263 @@
+//! Reaching a PostgreSQL server by libpq's conventions: the URL, then `PG*` variables, then `.pgpass`.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use postgres::config::SslMode;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
+
+use crate::Result;
+use crate::error::{Doing, failed, usage};
+
+const VARIABLES: [(&str, &str); 13] = [
+    ("host", "PGHOST"),
+    ("port", "PGPORT"),
+    ("user", "PGUSER"),
+    ("password", "PGPASSWORD"),
+    ("dbname", "PGDATABASE"),
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("passfile", "PGPASSFILE"),
+    ("options", "PGOPTIONS"),
+    ("application_name", "PGAPPNAME"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
+];
+
+struct Settings(HashMap<String, String>);
+
+impl Settings {
+    /// Everything up to the last `@` is taken for the login, so that no part of a password is shown as a host.
+    fn new(url: &str) -> Self {
+        let rest = url.split_once("://").map_or(url, |parts| parts.1);
+        let is_parameter = |at: usize| VARIABLES.iter().any(|(key, _)| rest[at + 1..].starts_with(&format!("{key}=")));
+        let parameters_at =
+            rest.match_indices('?').map(|found| found.0).find(|&at| is_parameter(at)).unwrap_or(rest.len());
+        let (login, rest) = rest[..parameters_at].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
+        let (place, parameters) = rest.split_once('?').unwrap_or((rest, ""));
+        let ((user, password), (address, dbname)) =
+            (login.split_once(':').unwrap_or((login, "")), place.split_once('/').unwrap_or((place, "")));
+        let (host, port) = address.rsplit_once(':').filter(|_| !address.ends_with(']')).unwrap_or((address, ""));
+        let named = [
+            ("user", user),
+            ("password", password),
+            ("host", host.trim_matches(['[', ']'])),
+            ("port", port),
+            ("dbname", dbname),
+        ];
+        let given = named.into_iter().chain(parameters.split('&').filter_map(|pair| pair.split_once('=')));
+        let given = given.map(|(key, value)| {
+            (key.into(), percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
+        });
+        let from_environment =
+            VARIABLES.iter().filter_map(|&(key, variable)| Some((key.to_owned(), std::env::var(variable).ok()?)));
+        Self(from_environment.chain(given).filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// Host, port, database and user.
+    fn place(&self) -> [String; 4] {
+        let user = self.get("user").map(Into::into).or_else(|| whoami::username().ok()).unwrap_or_default();
+        let socket = if std::path::Path::new("/var/run/postgresql").exists() { "/var/run/postgresql" } else { "/tmp" };
+        let port = self.get("port").map_or("5432", |port| if port.parse::<u16>().is_ok() { port } else { "?" });
+        [self.get("host").unwrap_or(socket).into(), port.into(), self.get("dbname").unwrap_or(&user).into(), user]
+    }
+
+    fn file(&self, key: &str, in_home: &str) -> Option<PathBuf> {
+        self.get(key).map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(in_home)).filter(|path| path.exists()))
+    }
+
+    /// As libpq does, this ignores a file that others can read.
+    fn saved_password(&self) -> Option<String> {
+        let path = self
+            .file("passfile", ".pgpass")
+            .filter(|path| path.metadata().is_ok_and(|file| file.mode() & 0o077 == 0))?;
+        let place = self.place();
+        std::fs::read_to_string(path).ok()?.lines().find_map(|line| {
+            let (mut fields, mut characters) = (vec![String::new()], line.chars());
+            while let Some(character) = characters.next() {
+                match character {
+                    ':' => fields.push(String::new()),
+                    other => fields.last_mut()?.push(if other == '\\' { characters.next()? } else { other }),
+                }
+            }
+            let suits = |(field, own): (&String, &String)| {
+                field == "*" || field == own || (field == "localhost" && own.starts_with('/'))
+            };
+            fields.iter().zip(&place).all(suits).then(|| fields.get(4).cloned())?
+        })
+    }
+
+    fn tls(&self, mode: &str) -> Result<rustls::ClientConfig> {
+        #[expect(
+            deprecated,
+            reason = "the other provider needs CMake to build, and adds only post-quantum key exchange"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let certificates = |path: &PathBuf| {
+            CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+                .doing("read", path.display())
+        };
+        let mut roots = rustls::RootCertStore::empty();
+        match self.file("sslrootcert", ".postgresql/root.crt") {
+            Some(path) if path.as_os_str() != "system" => _ = roots.add_parsable_certificates(certificates(&path)?),
+            path if path.is_some() || mode == "verify-full" => {
+                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
+            }
+            _ => {}
+        }
+        let checks_chain = mode.starts_with("verify") || (mode == "require" && !roots.is_empty());
+        let chain =
+            checks_chain.then(|| WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build());
+        let chain = chain
+            .transpose()
+            .map_err(|_| failed!("sslmode={mode} needs a root certificate; name one with sslrootcert"))?;
+        let checks_name = mode == "verify-full" || self.get("sslrootcert") == Some("system");
+        let verifier = Verifier { chain, checks_name, algorithms: provider.signature_verification_algorithms };
+        let builder = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .doing("set up", "TLS")?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let Some((certificate, key)) =
+            self.file("sslcert", ".postgresql/postgresql.crt").zip(self.file("sslkey", ".postgresql/postgresql.key"))
+        else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let secret = PrivateKeyDer::from_pem_file(&key).doing("read", key.display())?;
+        builder.with_client_auth_cert(certificates(&certificate)?, secret).doing("use", certificate.display())
+    }
+}
+
+/// The server and database that a URL comes to, without its password.
+pub fn identity(url: &str) -> String {
+    let [host, port, dbname, user] = Settings::new(url).place();
+    format!("postgres://{user}@{host}:{port}/{dbname}")
+}
+
+/// The error with its causes, which the driver leaves out of its own text.
+pub fn explained(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+pub fn connect(url: &str) -> Result<postgres::Client> {
+    let (settings, mut config) = (Settings::new(url), postgres::Config::new());
+    if settings.0.keys().any(|key| VARIABLES.iter().all(|known| known.0 != key)) {
+        return Err(usage!(
+            "a PostgreSQL URL takes only these parameters: {}",
+            VARIABLES.map(|known| known.0).join(", ")
+        ));
+    }
+    let [host, port, dbname, user] = settings.place();
+    config
+        .host(&host)
+        .dbname(&dbname)
+        .user(&user)
+        .port(port.parse().map_err(|_| usage!("the port in the PostgreSQL URL is not a number"))?);
+    config
+        .application_name(settings.get("application_name").unwrap_or("lookaside"))
+        .options(settings.get("options").unwrap_or_default());
+    config.connect_timeout(std::time::Duration::from_secs(
+        settings
+            .get("connect_timeout")
+            .and_then(|seconds| seconds.parse().ok())
+            .filter(|&seconds| seconds > 0)
+            .unwrap_or(30),
+    ));
+    config.keepalives_idle(std::time::Duration::from_secs(60));
+    settings
+        .get("password")
+        .map(Into::into)
+        .or_else(|| settings.saved_password())
+        .map(|password: String| config.password(password));
+    let mode = settings.get("sslmode").unwrap_or(if settings.get("sslrootcert") == Some("system") {
+        "verify-full"
+    } else {
+        "prefer"
+    });
+    config.ssl_mode(match mode {
+        _ if host.starts_with('/') => SslMode::Disable,
+        "disable" => SslMode::Disable,
+        "allow" | "prefer" => SslMode::Prefer,
+        "require" | "verify-ca" | "verify-full" => SslMode::Require,
+        _ => return Err(usage!("sslmode is one of disable, allow, prefer, require, verify-ca and verify-full")),
+    });
+    let tls = tokio_postgres_rustls::MakeRustlsConnect::new(settings.tls(mode)?);
+    config.connect(tls).map_err(|error| explained(&error)).doing("connect to", identity(url))
+}
+
+/// Checks as much of a certificate as the sslmode asks for.
+#[derive(Debug)]
+struct Verifier {
+    chain: Option<Arc<WebPkiServerVerifier>>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+type Checked<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        others: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Checked<ServerCertVerified> {
+        use CertificateError::{NotValidForName, NotValidForNameContext};
+        match self.chain.as_ref().map(|chain| chain.verify_server_cert(own, others, name, ocsp, now)) {
+            Some(Err(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
+                if !self.checks_name =>
+            {
+                Ok(ServerCertVerified::assertion())
+            }
+            outcome => outcome.unwrap_or(Ok(ServerCertVerified::assertion())),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        verify_tls12_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        verify_tls13_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+#[test]
+fn no_spelling_of_a_password_is_shown() {
+    for url in [
+        "postgres://u:s3cret@h/d",
+        "postgres://u:a/s3cret?#@x@h:1/d",
+        "postgres://h/d?password=x@s3cret",
+        "postgres://u:s3cret/d",
+    ] {
+        assert!(!identity(url).contains("s3cret"), "{}", identity(url));
+    }
+}

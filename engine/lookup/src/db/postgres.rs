@@ -1,0 +1,270 @@
+use std::collections::HashMap;
+use std::io::{BufRead, Write};
+
+use arrow_schema::{DataType, TimeUnit};
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::types::Type;
+
+use super::connect::{connect, explained, identity};
+use super::{Connection, DbColumn, Emit, KeyQuery, identifier, literal, name_list};
+use crate::Result;
+use crate::batch::{Batch, CellsBuilder, Field, Form};
+use crate::budget::Portion;
+use crate::error::{Doing, usage};
+use crate::key::Kind;
+
+pub struct Postgres {
+    client: postgres::Client,
+    name: String,
+    portion: Portion,
+    statements: HashMap<String, postgres::Statement>,
+}
+
+fn checked<T>(outcome: Result<T, impl std::error::Error + 'static>, name: &str) -> Result<T> {
+    outcome.map_err(|error| explained(&error)).doing("use", name)
+}
+
+impl Postgres {
+    pub fn open(url: &str, writable: bool, portion: Portion) -> Result<Self> {
+        let (mut client, name) = (connect(url)?, identity(url));
+        let begin = if writable { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
+        let formats = "SET DateStyle = ISO; SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on";
+        checked(client.batch_execute(&format!("{begin}; {formats}")), &name)?;
+        Ok(Self { client, name, portion, statements: HashMap::new() })
+    }
+
+    fn first_cell(&mut self, query: &str) -> Result<Option<String>> {
+        Ok((self as &mut dyn Connection).answer(query, 1)?.into_iter().next().flatten())
+    }
+
+    /// `concat` writes a value as COPY does, where a cast to text would trim a CHAR.
+    fn key_sql(query: &KeyQuery) -> String {
+        let arrays: Vec<_> =
+            query.keys.iter().zip(1..).map(|(key, number)| format!("${number}::text[]::{}[]", key.1)).collect();
+        let values = match &arrays[..] {
+            [array] if query.bound.is_some() => format!("ALL ({array})"),
+            [array] => format!("= ANY ({array})"),
+            _ => format!("IN (SELECT * FROM unnest({}))", arrays.join(", ")),
+        };
+        query.sql(|name| format!("CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"), &values)
+    }
+
+    fn run_with_keys(
+        &mut self,
+        sql: String,
+        query: &KeyQuery,
+        keys: &[String],
+        mut take: impl FnMut(&postgres::Row) -> Result<()>,
+    ) -> Result<()> {
+        if !self.statements.contains_key(&sql) {
+            self.statements.insert(sql.clone(), checked(self.client.prepare(&sql), &self.name)?);
+        }
+        let arrays =
+            (0..query.keys.len()).map(|column| keys.iter().skip(column).step_by(query.keys.len()).collect::<Vec<_>>());
+        let mut rows = checked(self.client.query_raw(&self.statements[&sql], arrays), &self.name)?;
+        while let Some(row) = checked(rows.next(), &self.name)? {
+            take(&row)?;
+        }
+        Ok(())
+    }
+}
+
+/// Rows in COPY's text format.
+fn parse_copy(text: &[u8], columns: usize, first_row: u64) -> Batch {
+    let (mut cells, mut start) = (CellsBuilder::default(), 0);
+    cells.bytes.reserve(text.len());
+    for end in memchr::memchr2_iter(b'\t', b'\n', text) {
+        match &text[std::mem::replace(&mut start, end + 1)..end] {
+            b"\\N" => cells.push(None),
+            cell if !cell.contains(&b'\\') => cells.push(Some(cell)),
+            cell => cells.write(|out| {
+                let mut bytes = cell.iter().copied();
+                let unescape = |letter| {
+                    b"bfnrtv".iter().position(|&known| known == letter).map_or(letter, |at| b"\x08\x0c\n\r\t\x0b"[at])
+                };
+                out.extend(std::iter::from_fn(|| {
+                    bytes.next().and_then(|byte| if byte == b'\\' { bytes.next().map(unescape) } else { Some(byte) })
+                }));
+            }),
+        }
+    }
+    let rows = cells.spans.len() / columns;
+    Batch::numbered(cells.finish_columns(columns), first_row, rows)
+}
+
+fn describe(column: &postgres::Column) -> DbColumn {
+    let (name, modifier) = (column.name(), column.type_modifier() - 4);
+    let (data_type, key_type) = match *column.type_() {
+        Type::INT2 => (DataType::Int16, "int8"),
+        Type::INT4 => (DataType::Int32, "int8"),
+        Type::INT8 => (DataType::Int64, "int8"),
+        Type::FLOAT4 => (DataType::Float32, "float8"),
+        Type::FLOAT8 => (DataType::Float64, "float8"),
+        Type::BOOL => (DataType::Boolean, "bool"),
+        Type::DATE => (DataType::Date32, "date"),
+        Type::TIMESTAMP => (DataType::Timestamp(TimeUnit::Microsecond, None), "timestamp"),
+        Type::TIMESTAMPTZ => (DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), "timestamptz"),
+        Type::NUMERIC => match (modifier >> 16, modifier & 0xffff) {
+            (precision @ 1..=38, scale) if scale <= precision => {
+                (DataType::Decimal128(precision as u8, scale as i8), "numeric")
+            }
+            _ => return DbColumn { field: Field::number(name), key_type: Some("numeric") },
+        },
+        Type::TEXT | Type::VARCHAR | Type::NAME => (DataType::Utf8, "text"),
+        Type::BPCHAR => (DataType::Utf8, "bpchar"),
+        Type::UUID => (DataType::Utf8, "uuid"),
+        Type::BYTEA => return DbColumn { field: Field::written(name, DataType::Binary), key_type: None },
+        _ => {
+            return DbColumn {
+                field: Field::text(name),
+                key_type: (column.type_().name() == "citext").then_some("citext"),
+            };
+        }
+    };
+    DbColumn { field: Field::written(name, data_type), key_type: Some(key_type) }
+}
+
+impl Connection for Postgres {
+    /// The name as it is, else as `schema.table`, else in lower case.
+    fn table(&mut self, name: &str) -> Result<(String, bool)> {
+        let qualified = |name: &str| name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".");
+        if name.len() > 63 && name.split('.').any(|part| part.len() > 63) {
+            return Err(usage!("PostgreSQL would cut the table name {name:?} to 63 bytes"));
+        }
+        let spellings = [identifier(name), qualified(name), qualified(&name.to_lowercase())];
+        let cases: String = spellings
+            .iter()
+            .filter(|sql| !sql.split('.').any(|part| part == "\"\""))
+            .map(|sql| format!("WHEN to_regclass({0}) IS NOT NULL THEN {0} ", literal(sql)))
+            .collect();
+        if let Some(found) = self.first_cell(&format!("SELECT CASE {cases}END"))? {
+            return Ok((found, true));
+        }
+        let schema = name
+            .split_once('.')
+            .map(|parts| format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", literal(parts.0)));
+        let has_schema = schema.map(|query| self.first_cell(&query)).transpose()?.flatten().is_some();
+        Ok((if has_schema { qualified(name) } else { identifier(name) }, false))
+    }
+
+    fn describe(&mut self, from: &str, _keys: &[&str]) -> Result<Vec<DbColumn>> {
+        Ok(checked(self.client.prepare(&format!("SELECT * FROM {from}")), &self.name)?
+            .columns()
+            .iter()
+            .map(describe)
+            .collect())
+    }
+
+    fn estimate_rows(&mut self, from: &str) -> Result<Option<u64>> {
+        let plan = checked(self.client.query_typed(&format!("EXPLAIN SELECT * FROM {from}"), &[]), &self.name)?;
+        Ok(plan.first().and_then(|row| row.get::<_, &str>(0).rsplit_once(" rows=")?.1.split(' ').next()?.parse().ok()))
+    }
+
+    fn stream(&mut self, query: &str, columns: usize, emit: Emit) -> Result<()> {
+        let mut reader = checked(self.client.copy_out(&format!("COPY ({query}) TO STDOUT")), &self.name)?;
+        let mut first_row = 1;
+        loop {
+            let (mut text, mut rows) = (Vec::new(), 0);
+            while text.len() < self.portion.bytes && rows < self.portion.rows as u64 {
+                match checked(reader.read_until(b'\n', &mut text), &self.name)? {
+                    0 => break,
+                    len if len > self.portion.row_bytes => {
+                        return Err(self.portion.row_too_long(format!("{}, row {}", self.name, first_row + rows)));
+                    }
+                    _ => rows += 1,
+                }
+            }
+            let is_last = text.len() < self.portion.bytes && rows < self.portion.rows as u64;
+            if rows > 0 {
+                emit(Box::new(move || Ok(parse_copy(&text, columns, first_row))))?;
+            }
+            if is_last {
+                return Ok(());
+            }
+            first_row += rows;
+        }
+    }
+
+    fn fetch(&mut self, query: &KeyQuery, keys: &[String], emit: Emit) -> Result<()> {
+        let (mut cells, columns, portion) = (CellsBuilder::default(), query.select.len(), self.portion);
+        let mut flush = |cells: &mut CellsBuilder| {
+            let rows = cells.spans.len() / columns;
+            let batch = Batch::numbered(std::mem::take(cells).finish_columns(columns), 1, rows);
+            emit(Box::new(|| Ok(batch)))
+        };
+        self.run_with_keys(Self::key_sql(query), query, keys, |row| {
+            (0..columns).for_each(|column| cells.push(row.get::<_, Option<&str>>(column).map(str::as_bytes)));
+            if cells.bytes.len() + 8 * cells.spans.len() >= portion.bytes { flush(&mut cells) } else { Ok(()) }
+        })?;
+        flush(&mut cells)
+    }
+
+    fn scans(&mut self, query: &KeyQuery, keys: &[String]) -> Result<bool> {
+        let mut scans = false;
+        self.run_with_keys(format!("EXPLAIN {}", Self::key_sql(query)), query, &keys[..query.keys.len()], |step| {
+            scans |= step.get::<_, &str>(0).contains("Seq Scan");
+            Ok(())
+        })?;
+        Ok(scans)
+    }
+
+    fn execute(&mut self, statement: &str) -> Result<u64> {
+        checked(self.client.execute(statement, &[]), &self.name)
+    }
+
+    fn column_type(&self, field: &Field) -> String {
+        match (field.value_type(), field.own_kind()) {
+            (DataType::Decimal128(precision, scale @ 0..) | DataType::Decimal256(precision, scale @ 0..), _) => {
+                return format!("numeric({precision}, {scale})");
+            }
+            (DataType::Int8 | DataType::UInt8 | DataType::Int16, _) => "smallint",
+            (DataType::UInt16 | DataType::Int32, _) => "integer",
+            (DataType::UInt64, _) | (_, Kind::Decimal) => "numeric",
+            (DataType::Timestamp(_, Some(_)), _) => "timestamptz",
+            (_, Kind::Int) => "bigint",
+            (_, Kind::Float) => "double precision",
+            (_, Kind::Float32) => "real",
+            (_, Kind::Bool) => "boolean",
+            (_, Kind::Date | Kind::Timestamp) => field.own_kind().name(),
+            _ if field.is_binary() => "bytea",
+            (_, Kind::Text) => "text",
+        }
+        .into()
+    }
+
+    fn lock(&mut self, table: &str) -> Result<()> {
+        self.execute(&format!("LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")).map(drop)
+    }
+
+    fn copy_in(&mut self, table: &str, fields: &[Field], batch: &Batch) -> Result<()> {
+        let columns: Vec<_> =
+            batch.columns.iter().zip(fields).map(|(column, field)| column.values(field)).collect::<Result<_>>()?;
+        let mut text = Vec::new();
+        for row in 0..batch.len() {
+            for (cells, field) in columns.iter().zip(fields) {
+                let Some(cell) = cells.get(row) else {
+                    text.extend_from_slice(b"\\N\t");
+                    continue;
+                };
+                text.extend_from_slice(if field.form == Form::Native && field.is_binary() { b"\\\\x" } else { b"" });
+                for &byte in cell {
+                    match b"\\\t\n\r".iter().position(|&special| special == byte) {
+                        Some(at) => text.extend([b'\\', b"\\tnr"[at]]),
+                        None => text.push(byte),
+                    }
+                }
+                text.push(b'\t');
+            }
+            text.pop();
+            text.push(b'\n');
+        }
+        let mut writer =
+            checked(self.client.copy_in(&format!("COPY {table} ({}) FROM STDIN", name_list(fields))), &self.name)?;
+        checked(writer.write_all(&text), &self.name)?;
+        checked(writer.finish(), &self.name).map(drop)
+    }
+
+    fn check_constraints(&mut self) -> Result<()> {
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE").map(drop)
+    }
+}

@@ -1,0 +1,48 @@
+use std::path::Path;
+
+use arrow_schema::DataType;
+
+use super::Part;
+use crate::batch::{Batch, Column, Field, Names};
+use crate::budget::Budget;
+use crate::error::usage;
+use crate::options::{OnBadRow, OutputOptions};
+use crate::write::{Sink, Slot};
+use crate::{Result, Table};
+
+/// The rows that one step missed or could not read.
+pub struct Rejects(pub Box<dyn Sink>);
+
+impl Rejects {
+    pub fn open(path: Option<&Path>, on_bad_row: OnBadRow, fields: &[Field], budget: &Budget) -> Result<Option<Self>> {
+        let Some(path) = path else {
+            return if on_bad_row == OnBadRow::Reject {
+                Err(usage!("--on-bad-row reject needs --rejects FILE, so that no row is lost"))
+            } else {
+                Ok(None)
+            };
+        };
+        let names = Names::new(fields, "");
+        let free = |name: &str| {
+            std::iter::successors(Some(name.to_owned()), |name| Some(format!("{name}_rejects")))
+                .find(|name| !names.has_exactly(name))
+                .unwrap_or_default()
+        };
+        let fields = [fields, &[Field::written(free("line"), DataType::Int64), Field::text(free("reason"))]].concat();
+        let output = OutputOptions { output: Some(Table::File(path.into())), ..OutputOptions::default() };
+        crate::write::open(&output, &fields, budget).map(|sink| Some(Self(sink)))
+    }
+
+    pub fn write<'a>(
+        &self,
+        batch: &Batch,
+        rows: &[u32],
+        reasons: impl Iterator<Item = &'a str>,
+        part: Part,
+    ) -> Result<()> {
+        let mut rejected = batch.take(rows)?;
+        rejected.columns.push(Column::Cells(rejected.lines.iter().map(|line| Some(line.to_string())).collect()));
+        rejected.columns.push(Column::Cells(reasons.map(Some).collect()));
+        self.0.write(&rejected, Slot { turn: part.turn, gate: part.gate + 1, is_last_part: part.is_last })
+    }
+}

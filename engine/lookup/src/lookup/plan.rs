@@ -1,0 +1,226 @@
+//! From a lookup's options to how its table is cached and how a source row asks for its matches.
+
+use crate::Result;
+use crate::batch::{Column, Field, Names, row};
+use crate::cache::{Layout, OnNull, Part};
+use crate::error::usage;
+use crate::key::{Kind, Operand};
+use crate::options::{self, KeyOptions, LookupOptions, NullBounds, OnMultiple, Operator};
+
+/// One side of the lookup.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub fields: &'a [Field],
+    pub names: &'a Names,
+}
+
+/// How a condition is decided.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Equality,
+    /// It bounds the first range column, and so the span of keys.
+    Bound,
+    /// It is tested on each row of the span, against the check with this number.
+    Check(usize),
+}
+
+pub struct Test {
+    pub source: Operand,
+    pub lookup: Operand,
+    pub operator: Operator,
+    pub role: Role,
+}
+
+pub struct Plan {
+    /// The equalities come first, in the order of the key.
+    pub tests: Vec<Test>,
+    pub reach: Option<(usize, bool)>,
+    /// Whether the equalities make up the whole key.
+    pub is_exact: bool,
+    /// Each returned column of the table, and its field in the output.
+    pub returned: Vec<(usize, Field)>,
+    /// A row of the returned columns, for a kept miss.
+    pub defaults: Vec<u8>,
+}
+
+pub struct Circumstances<'a> {
+    /// What a name that is taken gets after it. `None` if the columns are not added to the source's.
+    pub suffix: Option<&'a str>,
+    pub is_database: bool,
+    pub is_saved: bool,
+}
+
+impl Plan {
+    pub fn new(
+        source: Side,
+        table: Side,
+        options: &LookupOptions,
+        keys: &KeyOptions,
+        circumstances: Circumstances,
+    ) -> Result<(Self, Layout)> {
+        let mut tests = Vec::new();
+        for condition in &options.on {
+            let operand = |side: Side, name| Operand::alone(side.fields, side.names.find(name)?, keys);
+            let (source, lookup) =
+                Operand::pair(operand(source, &condition.source)?, operand(table, &condition.lookup)?)?;
+            if condition.operator.is_range() && source.is_undeclared_text() && lookup.is_undeclared_text() {
+                let (a, b, symbol) = (&condition.source, &condition.lookup, condition.operator.symbol());
+                return Err(usage!(
+                    "{a} {symbol} {b} compares text with text, where 10 < 9; say what they hold, as in --type {a}=int (or decimal, date, timestamp, text)"
+                ));
+            }
+            tests.push(Test { source, lookup, operator: condition.operator, role: Role::Equality });
+        }
+        if tests.is_empty() {
+            return Err(usage!("a lookup needs a condition; give one with --on"));
+        }
+        // The order in which equalities are given does not change the cache.
+        tests.sort_by_key(|test| if test.operator == Operator::Equal { test.lookup.column } else { usize::MAX });
+        let on_null = if options.nulls_match || circumstances.is_saved { OnNull::First } else { OnNull::Drop };
+        let equalities = tests
+            .iter()
+            .filter(|test| test.operator == Operator::Equal)
+            .map(|test| Part { operand: test.lookup.clone(), on_null });
+        let mut layout =
+            Layout::new(table.fields.to_vec(), equalities.collect(), Vec::new()).filtered(keys, table.names)?;
+        tests[layout.equalities..]
+            .iter_mut()
+            .for_each(|test| test.role = Self::place(test, &mut layout, options.null_bounds));
+
+        let returned = Self::returned(&layout, source, table, options, circumstances.suffix)?;
+        Self::order(&mut layout, table, options, keys)?;
+        if circumstances.is_database
+            && matches!(options.on_multiple, OnMultiple::First | OnMultiple::Last | OnMultiple::All)
+        {
+            for (column, _) in &returned {
+                let operand = Operand::alone(table.fields, *column, &KeyOptions::default())?;
+                layout.key.push(Part { operand: Operand { most_bytes: usize::MAX, ..operand }, on_null: OnNull::Last });
+            }
+        }
+        layout.store_too(returned.iter().map(|returned| returned.0));
+        if circumstances.is_saved {
+            layout.store_too(tests.iter().map(|test| test.lookup.column));
+        }
+        let (defaults, is_exact) = (Self::defaults(&returned, table, options)?, layout.key.len() == layout.equalities);
+        Ok((Self { tests, reach: layout.reach, is_exact, returned, defaults }, layout))
+    }
+
+    /// Follows the timestamps of a cache that is shared, whose layout takes the place of `own`.
+    pub fn adopt_zones(&mut self, own: &Layout, shared: &Layout) {
+        for test in &mut self.tests {
+            if let Some((_, part)) =
+                own.parts().zip(shared.parts()).find(|(part, _)| part.operand.column == test.lookup.column)
+            {
+                (test.source.zones, test.lookup.zones) = (part.operand.zones.clone(), part.operand.zones.clone());
+            }
+        }
+    }
+
+    /// Makes room in the layout for a condition other than equality.
+    fn place(test: &Test, layout: &mut Layout, null_bounds: Option<NullBounds>) -> Role {
+        let on_null = match null_bounds {
+            _ if !test.operator.is_range() => OnNull::Drop,
+            None => OnNull::Fail,
+            Some(NullBounds::Skip) => OnNull::Drop,
+            Some(NullBounds::Open) if test.operator.is_upper_bound() => OnNull::Last,
+            Some(NullBounds::Open) => OnNull::First,
+        };
+        let part = Part { operand: test.lookup.clone(), on_null };
+        if test.operator.is_range() {
+            let is_same = |other: &Part| {
+                (other.operand.column, other.operand.encoding, other.on_null)
+                    == (part.operand.column, part.operand.encoding, on_null)
+            };
+            if !layout.key[layout.equalities..].iter().any(is_same) {
+                layout.key.push(part.clone());
+                layout.compared += 1;
+            }
+            if is_same(&layout.key[layout.equalities]) {
+                return Role::Bound;
+            }
+            layout.reach.get_or_insert((layout.checks.len(), test.operator.is_upper_bound()));
+        }
+        layout.checks.push(part);
+        Role::Check(layout.checks.len() - 1)
+    }
+
+    fn order(layout: &mut Layout, table: Side, options: &LookupOptions, keys: &KeyOptions) -> Result<()> {
+        for name in options::Names::all(&options.order_by) {
+            let operand = Operand::alone(
+                table.fields,
+                table.names.find(name)?,
+                &KeyOptions { trim: false, ignore_case: false, ..keys.clone() },
+            )?;
+            let compared =
+                layout.parts().find(|part| part.operand.column == operand.column && part.operand.read_as != Kind::Text);
+            let operand = compared.map_or(operand, |part| part.operand.clone());
+            if operand.is_undeclared_text() {
+                return Err(usage!(
+                    "--order-by {name} would sort text, where 10 < 9; say what it holds, as in --type {name}=int (or decimal, date, timestamp, text)"
+                ));
+            }
+            layout.key.push(Part {
+                operand,
+                on_null: if options.on_multiple == OnMultiple::Last { OnNull::First } else { OnNull::Last },
+            });
+            layout.compared += 1;
+        }
+        Ok(())
+    }
+
+    fn returned(
+        layout: &Layout,
+        source: Side,
+        table: Side,
+        options: &LookupOptions,
+        suffix: Option<&str>,
+    ) -> Result<Vec<(usize, Field)>> {
+        let asked = options.returned.iter().flat_map(|list| &list.0);
+        let mut columns: Vec<_> = asked
+            .map(|asked| Ok((table.names.find(&asked.column)?, asked.new_name.as_ref())))
+            .collect::<Result<_>>()?;
+        if columns.is_empty() {
+            let is_key =
+                |&column: &usize| layout.key[..layout.equalities].iter().any(|part| part.operand.column == column);
+            columns.extend((0..table.fields.len()).filter(|column| !is_key(column)).map(|column| (column, None)));
+        }
+        let mut taken = Names::new(if suffix.is_some() { source.fields } else { &[] }, "");
+        let name_one = |(column, new_name): (usize, Option<&String>)| {
+            let mut name = new_name.unwrap_or(&table.fields[column].name).clone();
+            if new_name.is_some() && taken.has_exactly(&name) {
+                return Err(usage!("the name {name:?} in --return is taken; choose another"));
+            }
+            while taken.has_exactly(&name) {
+                name = format!("{name}_{}", suffix.unwrap_or("2"));
+            }
+            taken.push(&name);
+            Ok((column, table.fields[column].renamed(name)))
+        };
+        columns.into_iter().map(name_one).collect()
+    }
+
+    /// A default may name its column as the output or as the table does.
+    fn defaults(returned: &[(usize, Field)], table: Side, options: &LookupOptions) -> Result<Vec<u8>> {
+        let names = Names::new(
+            &returned.iter().map(|returned| returned.1.clone()).collect::<Vec<_>>(),
+            "what the lookup returns",
+        );
+        let mut values = vec![None; returned.len()];
+        for default in &options.defaults {
+            let in_table = table
+                .names
+                .find(&default.column)
+                .ok()
+                .and_then(|column| returned.iter().position(|returned| returned.0 == column));
+            let place = names.find(&default.column).or_else(|error| in_table.ok_or(error))?;
+            let (text, field) = (Column::Cells([Some(&default.value)].into_iter().collect()), &returned[place].1);
+            let cells = text
+                .converted(&Field::text(""), field)
+                .and_then(|cells| Column::Cells(cells.clone()).array(field).map(|_| cells));
+            values[place] = cells.map_err(|error| usage!("--default: {error}"))?.get(0).map(<[u8]>::to_vec);
+        }
+        let mut out = Vec::new();
+        values.iter().for_each(|value| row::put(&mut out, value.as_deref()));
+        Ok(out)
+    }
+}

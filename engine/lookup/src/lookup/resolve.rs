@@ -1,0 +1,242 @@
+//! From the rows that were found to the rows that go out, under the lookup's policies.
+
+use std::ops::ControlFlow;
+
+use lookaside_store::{Found, Records, Scan, SharedStore};
+
+use super::ask::{Asked, Question};
+use super::{Emit, Stage};
+use crate::Result;
+use crate::batch::{Batch, CellsBuilder, Column, NULL, row};
+use crate::error::{failed, shown};
+use crate::job::{Context, Part};
+use crate::options::{OnBadRow, OnMiss, OnMultiple};
+use crate::stats::Counts;
+
+pub struct Resolver<'a> {
+    stage: &'a Stage,
+    batch: &'a Batch,
+    asked: &'a Asked,
+    store: Option<&'a SharedStore>,
+    context: &'a Context<'a>,
+    /// Where each returned column is among a stored row's cells.
+    places: Vec<usize>,
+    /// Whether those are just the row's cells, in order.
+    is_whole_row: bool,
+    has_checks: bool,
+    /// The output so far: each row's source row, whether it matched, and its returned cells.
+    rows: Vec<u32>,
+    matched: Vec<bool>,
+    cells: CellsBuilder,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(
+        stage: &'a Stage,
+        batch: &'a Batch,
+        asked: &'a Asked,
+        answering: Option<(&'a SharedStore, &[usize])>,
+        context: &'a Context,
+    ) -> Self {
+        let (checks, stored) =
+            (context.caches[stage.cache].layout.checks.len(), answering.map_or(&[][..], |answering| answering.1));
+        let places: Vec<_> = stage
+            .plan
+            .returned
+            .iter()
+            .map(|returned| checks + stored.partition_point(|&column| column < returned.0))
+            .collect();
+        let is_whole_row = places.iter().copied().eq(0..checks + stored.len());
+        let cells = CellsBuilder {
+            bytes: Vec::with_capacity(context.budget.portion.bytes),
+            spans: Vec::with_capacity(
+                batch.len().min(context.budget.portion.bytes / places.len().max(1)) * places.len(),
+            ),
+        };
+        let (rows, matched, store) =
+            (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()), answering.map(|answering| answering.0));
+        Self { stage, batch, asked, store, context, places, is_whole_row, has_checks: checks > 0, rows, matched, cells }
+    }
+
+    pub fn run(mut self, found: &Found, part: Option<Part>, emit: Emit) -> Result<()> {
+        let (options, mut counts, mut missed) = (&self.stage.options, Counts::default(), Vec::new());
+        for (row, &question) in self.asked.questions.iter().enumerate() {
+            match question {
+                Question::Probe(probe) if self.matches(row, probe as usize, found, emit)? => {
+                    counts.hits += 1;
+                    continue;
+                }
+                Question::Probe(_) => counts.misses += 1,
+                Question::NullKey => counts.null_keys += 1,
+                Question::Skipped => {
+                    counts.skipped += 1;
+                    self.put(row, None, &[], emit)?;
+                    continue;
+                }
+                Question::Bad if options.on_bad_row == OnBadRow::Fail => {
+                    return Err(failed!(
+                        "{}: {}; --on-bad-row reject sets such rows aside",
+                        self.place(row),
+                        self.asked.problem(row)
+                    ));
+                }
+                Question::Bad => counts.bad_rows += 1,
+            }
+            missed.push(row as u32);
+            match options.on_miss {
+                _ if question == Question::Bad => {}
+                OnMiss::Keep => self.put(row, None, &self.stage.plan.defaults, emit)?,
+                OnMiss::Drop => {}
+                OnMiss::Fail => {
+                    let (key, name) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name);
+                    return Err(failed!(
+                        "{}: the key {key} has no match in {name}, and --on-miss is fail",
+                        self.place(row)
+                    ));
+                }
+            }
+        }
+        self.stage.tally.counts.lock().add(counts);
+        if counts.misses > 0 {
+            self.stage.tally.misses.lock().note(&self.stage.plan, self.batch, self.asked, &missed)?;
+        }
+        if let Some((rejects, part)) = self.stage.rejects.as_ref().zip(part) {
+            let reason = |&row: &u32| match self.asked.questions[row as usize] {
+                Question::NullKey => "null key",
+                Question::Bad => self.asked.problem(row as usize),
+                _ => "no match",
+            };
+            rejects.write(self.batch, &missed, missed.iter().map(reason), part)?;
+        }
+        self.flush(part.is_none_or(|part| part.is_last), emit)
+    }
+
+    fn place(&self, row: usize) -> String {
+        self.context.origin.at(self.batch.lines[row])
+    }
+
+    /// Puts out a row's matches, and says whether there were any.
+    #[inline]
+    fn matches(&mut self, row: usize, probe: usize, found: &Found, emit: Emit) -> Result<bool> {
+        let Some(candidates) = found.rows(probe) else { return self.walk(row, probe, emit) };
+        let (count, mut first) = (candidates.len(), None);
+        for stored in candidates {
+            match first {
+                _ if self.has_checks && !self.stage.plan.passes_checks(self.asked, row, stored) => {}
+                Some(first) if self.stage.options.on_multiple == OnMultiple::Error => {
+                    self.check_agreement(row, first, stored)?
+                }
+                _ => {
+                    first = Some(stored);
+                    self.put(row, Some(stored), &[], emit)?;
+                }
+            }
+        }
+        // The one row asked for failed a check, and another may pass.
+        if first.is_none() && count == self.asked.probes.limit {
+            self.walk(row, probe, emit)
+        } else {
+            Ok(first.is_some())
+        }
+    }
+
+    /// Streams a probe's rows, however many there are.
+    #[inline(never)]
+    fn walk(&mut self, row: usize, probe: usize, emit: Emit) -> Result<bool> {
+        const MOST_REMEMBERED: usize = 256;
+        let (policy, mut first) = (self.stage.options.on_multiple, None::<Vec<u8>>);
+        let mut question = Vec::new();
+        self.asked.values.iter().for_each(|encoded| row::put(&mut question, Some(encoded.values.get(row))));
+        let remembered = self.stage.tally.walked.lock().get(&question).cloned();
+        if let Some(answer) = remembered {
+            return answer.map_or(Ok(false), |stored| self.put(row, Some(&stored), &[], emit).map(|()| true));
+        }
+        let (store, mut scan, mut rows) =
+            (self.store.expect("a probe has a store"), Scan::new(self.asked.probes.span(probe)), Records::default());
+        let (mut stretch_bytes, mut flow) = (256, ControlFlow::Continue(()));
+        while flow.is_continue() && store.scan(&mut scan, &mut rows, stretch_bytes).map(|()| !rows.is_empty())? {
+            stretch_bytes = self.context.budget.portion.bytes.min(4 * stretch_bytes);
+            for stored in rows.iter() {
+                match &first {
+                    _ if flow.is_break() || !self.stage.plan.passes_checks(self.asked, row, stored) => {}
+                    Some(first) if policy == OnMultiple::Error => self.check_agreement(row, first, stored)?,
+                    _ => {
+                        first.get_or_insert_with(|| stored.to_vec());
+                        self.put(row, Some(stored), &[], emit)?;
+                        flow = if self.asked.probes.limit == 1 { ControlFlow::Break(()) } else { flow };
+                    }
+                }
+            }
+        }
+        let (is_hit, mut walked) = (first.is_some(), self.stage.tally.walked.lock());
+        if policy != OnMultiple::All
+            && stretch_bytes > 4096
+            && question.len() + first.as_ref().map_or(0, Vec::len) <= 2048
+        {
+            if walked.len() == MOST_REMEMBERED {
+                walked.clear();
+            }
+            walked.insert(question, first);
+        }
+        Ok(is_hit)
+    }
+
+    fn check_agreement(&self, row: usize, first: &[u8], other: &[u8]) -> Result<()> {
+        if first == other {
+            return Ok(());
+        }
+        let [first, other] = [first, other].map(|stored| row::cells(stored).collect::<Vec<_>>());
+        for (&place, (_, field)) in self.places.iter().zip(&self.stage.plan.returned) {
+            let values = [&first, &other].map(|cells| cells.get(place).copied().flatten());
+            if values[0] != values[1] {
+                let texts = Column::Cells(values.into_iter().collect()).text(field)?;
+                let [a, b] = [0, 1].map(|row| texts.get(row).map_or("null".into(), shown));
+                let (key, table, column) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name, &field.name);
+                return Err(failed!(
+                    "{}: the key {key} matches rows of {table} that differ in {column:?} ({a} and {b}); choose with --on-multiple first, last, all or any",
+                    self.place(row)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an output row from a stored row, or else from a row of the returned columns, which may be empty.
+    #[inline]
+    fn put(&mut self, row: usize, stored: Option<&[u8]>, otherwise: &[u8], emit: Emit) -> Result<()> {
+        if self.cells.bytes.len() + 8 * self.cells.spans.len() + 16 * self.rows.len()
+            > self.context.budget.found_bytes()
+        {
+            self.flush(false, emit)?;
+        }
+        let CellsBuilder { bytes, spans } = &mut self.cells;
+        let (start, first_span) = (bytes.len(), spans.len());
+        bytes.extend_from_slice(stored.unwrap_or(otherwise));
+        spans.extend(row::spans(bytes, start));
+        if stored.is_some() && !self.is_whole_row {
+            let all = spans.len();
+            self.places
+                .iter()
+                .for_each(|&place| spans.push(spans[..all].get(first_span + place).copied().unwrap_or(NULL)));
+            spans.drain(first_span..all);
+        }
+        spans.resize(first_span + self.places.len(), NULL);
+        self.rows.push(row as u32);
+        self.matched.push(stored.is_some());
+        Ok(())
+    }
+
+    fn flush(&mut self, is_last: bool, emit: Emit) -> Result<()> {
+        let is_unchanged = self.rows.iter().copied().eq(0..self.batch.len() as u32);
+        let mut out = if is_unchanged { self.batch.clone() } else { self.batch.take(&self.rows)? };
+        out.columns.extend(std::mem::take(&mut self.cells).finish_columns(self.places.len()));
+        if self.stage.options.match_column.is_some() {
+            out.columns.push(Column::Cells(
+                self.matched.iter().map(|&matched| Some(if matched { "true" } else { "false" })).collect(),
+            ));
+        }
+        self.rows.clear();
+        self.matched.clear();
+        emit(out, is_last)
+    }
+}

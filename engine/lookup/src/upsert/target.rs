@@ -1,0 +1,159 @@
+//! The database table that an upsert keeps up to date, all in one transaction.
+//!
+//! The table is locked and then read afresh by every run, so nobody else's changes go unseen. This run's changes
+//! gather in a temporary table, and are applied together at the end.
+
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+
+use crate::Result;
+use crate::batch::{Batch, CellsBuilder, Column, Field, Names};
+use crate::budget::Budget;
+use crate::cache::Layout;
+use crate::db::{DatabaseTable, connect, identifier, literal, name_list};
+use crate::error::failed;
+use crate::read::{Input, Reader};
+
+const MARKERS: &str = "lookaside_marker";
+const CHANGES: &str = "lookaside_changes";
+
+pub struct Target {
+    table: Arc<DatabaseTable>,
+    /// From the marker that the last run left.
+    pub token: String,
+    pub highest: i64,
+    /// Those of the changes: what was done, a hash of the key, the cache's columns, and a serial number.
+    fields: Vec<Field>,
+    keys: Vec<usize>,
+    staged: u64,
+    inserts: u64,
+}
+
+impl Target {
+    /// A table that does not exist is made with `fields`.
+    pub fn open(input: &Input, keys: &[&str], fields: &[Field], budget: &Budget) -> Result<(Self, Reader)> {
+        budget.hold(8 << 20, "a database connection")?;
+        let mut connection = connect(&input.table, true, budget.portion)?;
+        let (name, exists) = connection.table(input.db_table.as_deref().unwrap_or_default())?;
+        if exists {
+            connection.lock(&name)?;
+        } else {
+            connection.create_table(&name, fields)?;
+        }
+        if !connection.table(MARKERS)?.1 {
+            connection
+                .execute(&format!("CREATE TABLE {MARKERS} (target text PRIMARY KEY, token text, highest bigint)"))?;
+        }
+        let table = DatabaseTable::over(connection, input, keys)?;
+        let marker = table
+            .connection
+            .lock()
+            .answer(&format!("SELECT token, highest FROM {MARKERS} WHERE target = {}", literal(&table.from)), 2)?;
+        let cell = |at: usize| marker.get(at).cloned().flatten().unwrap_or_default();
+        let mut reader = table.clone().reader();
+        input.describe(&mut reader.fields)?;
+        Ok((
+            Self {
+                table,
+                token: cell(0),
+                highest: cell(1).parse().unwrap_or(0),
+                fields: Vec::new(),
+                keys: Vec::new(),
+                staged: 0,
+                inserts: 0,
+            },
+            reader,
+        ))
+    }
+
+    /// Whether the database pads the column with spaces, which then do not count.
+    pub fn is_padded(&self, name: &str) -> bool {
+        self.table
+            .columns
+            .iter()
+            .any(|column| column.key_type == Some("bpchar") && Names::loose(&column.field.name) == Names::loose(name))
+    }
+
+    pub fn start(&mut self, layout: &Layout) -> Result<()> {
+        let own = |name| Field::written(format!("lookaside_{name}"), DataType::Int64);
+        self.fields = [own("change"), Field::text("lookaside_key")]
+            .into_iter()
+            .chain(layout.fields.iter().cloned())
+            .chain([own("serial")])
+            .collect();
+        self.keys = layout.key.iter().map(|part| 2 + part.operand.column).collect();
+        let columns = format!(
+            "0 AS lookaside_change, CAST('' AS text) AS lookaside_key, {}, CAST(0 AS bigint) AS lookaside_serial",
+            name_list(&layout.fields)
+        );
+        self.table
+            .connection
+            .lock()
+            .execute(&format!("CREATE TEMPORARY TABLE {CHANGES} AS SELECT {columns} FROM {} LIMIT 0", self.table.from))
+            .map(drop)
+    }
+
+    pub fn stage(&mut self, changes: CellsBuilder) -> Result<()> {
+        let (width, first) = (self.fields.len() - 1, self.staged);
+        let mut batch = Batch::numbered(Vec::new(), first, changes.spans.len() / width);
+        batch.columns = changes.finish_columns(width);
+        batch.columns.push(Column::Cells(batch.lines.iter().map(|serial| Some(serial.to_string())).collect()));
+        self.staged += batch.len() as u64;
+        self.inserts += batch.columns[0].cells()?.iter().filter(|change| *change == Some(b"1")).count() as u64;
+        if batch.len() == 0 { Ok(()) } else { self.table.connection.lock().copy_in(CHANGES, &self.fields, &batch) }
+    }
+
+    /// Gives each changed key its last values, and leaves the marker.
+    pub fn apply(&mut self, token: &str, highest: i64) -> Result<()> {
+        let (mut connection, table) = (self.table.connection.lock(), &self.table.from);
+        let columns = 2..self.fields.len() - 1;
+        let equal = |prefix: &str, column: usize| format!("{prefix}{0} = c.{0}", identifier(&self.fields[column].name));
+        connection.execute(&format!(
+            "CREATE TEMPORARY TABLE lookaside_final AS SELECT c.*, k.lookaside_first, k.lookaside_start FROM {CHANGES} AS c JOIN \
+             (SELECT max(lookaside_serial) AS lookaside_last, min(lookaside_change) AS lookaside_first, min(lookaside_serial) AS lookaside_start \
+             FROM {CHANGES} GROUP BY lookaside_key) AS k ON c.lookaside_serial = k.lookaside_last"
+        ))?;
+        let expected = connection
+            .answer("SELECT count(*) FROM lookaside_final WHERE lookaside_first = 2", 1)?
+            .remove(0)
+            .unwrap_or_default();
+        if expected != "0" {
+            let changes: Vec<_> =
+                columns.clone().filter(|column| !self.keys.contains(column)).map(|column| equal("", column)).collect();
+            let same_key: Vec<_> = self.keys.iter().map(|&column| equal("t.", column)).collect();
+            let update = format!(
+                "UPDATE {table} AS t SET {} FROM lookaside_final AS c WHERE c.lookaside_first = 2 AND {}",
+                changes.join(", "),
+                same_key.join(" AND ")
+            );
+            let updated = connection.execute(&update)?;
+            if updated.to_string() != expected {
+                return Err(failed!(
+                    "{expected} updates would change {updated} rows of {}: it takes keys to be equal that this run does not; try --ignore-case or --trim",
+                    self.table.name
+                ));
+            }
+        }
+        let names = name_list(&self.fields[columns]);
+        let inserted = connection.execute(&format!("INSERT INTO {table} ({names}) SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
+        if inserted != self.inserts {
+            return Err(failed!(
+                "{} took {inserted} of {} new rows; a trigger or a conflict clause dropped the rest",
+                self.table.name,
+                self.inserts
+            ));
+        }
+        connection.execute(&format!("DELETE FROM {MARKERS} WHERE target = {}", literal(table)))?;
+        connection.execute(&format!(
+            "INSERT INTO {MARKERS} VALUES ({}, {}, {highest})",
+            literal(table),
+            literal(token)
+        ))?;
+        connection.check_constraints()
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.table.connection.lock().execute("COMMIT").map(drop)
+    }
+}
