@@ -1,1 +1,129 @@
-fn main() {}
+//! `lookaside-lab`: tests tuning advice for lookups on this machine.
+
+mod advise;
+mod experiment;
+mod figures;
+mod fixtures;
+mod model;
+mod proxy;
+mod report;
+mod results;
+mod run;
+mod statistics;
+mod subject;
+mod system;
+mod trial;
+mod verdict;
+mod watch;
+mod workload;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+/// Tests tuning advice for lookups on this machine, and writes guidelines from the results.
+#[derive(Parser)]
+#[command(
+    name = "lookaside-lab",
+    version,
+    max_term_width = 120,
+    after_help = "Example:\n  lookaside-lab run --out my-results"
+)]
+enum Command {
+    /// List the experiments and their claims
+    #[command(after_help = "Example:\n  lookaside-lab list")]
+    List,
+    /// Run experiments, or go on with an interrupted run, and write the report
+    #[command(after_help = "Example:\n  lookaside-lab run sorted-source my-study.toml --out my-results")]
+    Run(run::Options),
+    /// Write the verdicts, guidelines, figures and report again from the raw rows
+    #[command(after_help = "Example:\n  lookaside-lab report my-results")]
+    Report { dir: PathBuf },
+    /// Set two runs' verdicts side by side
+    #[command(after_help = "Example:\n  lookaside-lab compare results/full my-results")]
+    Compare { first: PathBuf, second: PathBuf },
+    /// Predict a job's reads and time, and rank the changes worth making
+    #[command(after_help = "Example:\n  lookaside-lab advise job.toml --results my-results")]
+    Advise(advise::Options),
+    /// Give iostat's figures for the life of a command
+    #[command(after_help = "Example:\n  lookaside-lab watch --json io.json -- lookaside run job.toml")]
+    Watch {
+        /// A folder on the device to watch
+        #[arg(long, default_value = ".")]
+        dir: PathBuf,
+        /// Write the figures here too
+        #[arg(long, value_name = "FILE")]
+        json: Option<PathBuf>,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  lookaside-lab completions bash")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(after_help = "Example:\n  lookaside-lab man ~/.local/share/man/man1")]
+    Man { dir: PathBuf },
+    #[command(hide = true)]
+    Trial {
+        #[arg(env = "LOOKASIDE_LAB_ORDER")]
+        order: String,
+    },
+}
+
+/// Marks an error as the command's own fault.
+#[derive(Debug)]
+struct WrongCommand;
+
+impl std::fmt::Display for WrongCommand {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("cannot start")
+    }
+}
+
+fn execute(command: Command) -> Result<u8> {
+    let text = match command {
+        Command::List => {
+            let claims = |experiment: &experiment::Experiment| {
+                experiment.claims.iter().map(|claim| format!("  {:12} {}\n", claim.id, claim.text)).collect::<String>()
+            };
+            experiment::Experiment::built_in()?
+                .iter()
+                .map(|experiment| format!("{}: {}\n{}", experiment.name, experiment.question, claims(experiment)))
+                .collect()
+        }
+        Command::Run(options) => run::run(&options).and_then(|()| report::write(&options.out))?,
+        Command::Report { dir } => report::write(&dir)?,
+        Command::Compare { first, second } => report::compare(&first, &second)?,
+        Command::Advise(options) => advise::advise(&options)?,
+        Command::Watch { dir, json, command } => return watch::watch(&dir, json.as_deref(), &command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "lookaside-lab", &mut script);
+            String::from_utf8(script)?
+        }
+        Command::Man { dir } => std::fs::create_dir_all(&dir)
+            .and_then(|()| clap_mangen::generate_to(Command::command(), dir))
+            .map(|()| String::new())?,
+        Command::Trial { order } => serde_json::to_string(&subject::perform(&serde_json::from_str(&order)?)?)?,
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+fn main() -> ExitCode {
+    lookaside::tune_allocator();
+    ExitCode::from(execute(Command::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        if error.is::<WrongCommand>() || matches!(error.downcast_ref(), Some(lookaside::Error::Usage(_))) {
+            2
+        } else {
+            1
+        }
+    }))
+}

@@ -12,8 +12,8 @@ use crate::options::{ProbeMethod, Tuning};
 
 const MIB: usize = 1 << 20;
 const LEAST_BYTES: usize = 32 * MIB;
-/// The program's own code, stacks and small allocations.
-const PROGRAM_BYTES: usize = 10 * MIB;
+/// The program's own code, stacks and small allocations. Code that is not optimised is larger.
+const PROGRAM_BYTES: usize = if cfg!(debug_assertions) { 17 * MIB } else { 12 * MIB };
 const MOST_ROW_BYTES: usize = 64 * MIB;
 
 /// How much of a table is in hand at once.

@@ -34,7 +34,7 @@ pub fn physical_disks(sysfs: &Path, device: &Path) -> BTreeSet<String> {
 }
 
 /// Refuses a cache folder that has no disk, or shares one with any of `files`.
-pub(crate) fn check_dedicated<'a>(sysfs: &Path, dir: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+pub fn check_dedicated<'a>(sysfs: &Path, dir: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let disks = |path| device_of(sysfs, path).map(|device| physical_disks(sysfs, &device)).unwrap_or_default();
     let (own, shown) = (disks(dir), dir.display());
     if own.is_empty() {

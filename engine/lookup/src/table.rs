@@ -58,6 +58,13 @@ impl Table {
         OsStringValueParser::new().map(|text: OsString| Self::new(text))
     }
 
+    /// Runs one SQL statement on this database, and commits it.
+    pub fn execute(&self, statement: &str) -> crate::Result<()> {
+        let portion = crate::budget::Portion { bytes: 1 << 16, rows: 1 << 10, row_bytes: 1 << 20 };
+        let mut connection = crate::db::connect(self, true, portion)?;
+        connection.execute(statement).and_then(|_| connection.execute("COMMIT")).map(drop)
+    }
+
     pub(crate) fn is_database(&self) -> bool {
         matches!(self, Self::Sqlite(_) | Self::Postgres(_))
     }

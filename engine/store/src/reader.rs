@@ -30,13 +30,22 @@ struct Descent {
 /// Searches a group of nodes in lock step, each for its own key.
 #[inline]
 fn count_together<'k>(nodes: &[Node], key: impl Fn(usize) -> &'k [u8], count: Count) -> [usize; GROUP] {
+    let mut counts = [0; GROUP];
+    // Inner nodes are few enough to stay in the processor's cache.
+    if nodes.first().is_none_or(|node| !node.is_leaf()) {
+        counts
+            .iter_mut()
+            .zip(nodes)
+            .enumerate()
+            .for_each(|(member, (own, node))| *own = node.count_short(key(member), count));
+        return counts;
+    }
     let mut searches = [Search::default(); GROUP];
     let searches = &mut searches[..nodes.len()];
     for (member, (search, node)) in searches.iter_mut().zip(nodes).enumerate() {
         *search = Search::start(node, key(member), count);
     }
     while searches.iter_mut().fold(false, |more, search| more | search.step()) {}
-    let mut counts = [0; GROUP];
     for (member, (search, node)) in searches.iter().zip(nodes).enumerate() {
         counts[member] = search.finish(node, key(member), count);
     }

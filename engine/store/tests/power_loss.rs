@@ -67,7 +67,7 @@ fn run_schedule(seed: u64, ignored_syncs: u64) -> Result<(), String> {
         let row =
             |random: &mut fastrand::Rng| vec![round; if random.u8(..60) == 0 { 9000 } else { random.usize(1..400) }];
         let changes: Contents =
-            (0..random.usize(1..60)).map(|_| (vec![random.u8(..), 7].repeat(30), row(&mut random))).collect();
+            (0..random.usize(1..60)).map(|_| ([random.u8(..), 7].repeat(30), row(&mut random))).collect();
         let replace = random.u8(..3) == 0;
         let mut new = if replace { Contents::new() } else { possible.last().unwrap().clone() };
         new.extend(changes.clone());

@@ -106,12 +106,10 @@ impl Caches {
     /// Writes the rows whose key starts with `values`.
     pub fn get(&self, name: &str, values: &[String], output: &OutputOptions) -> Result<Stats> {
         let started = std::time::Instant::now();
-        let definition = Saved::open_existing(&self.0, name)?.definition;
-        let sink = crate::write::open(output, &definition.stored_fields(), &self.0)?;
-        let (Saved { definition: latest, .. }, store) = self.store(name)?;
-        if latest.stored_fields() != definition.stored_fields() || latest.signature != definition.signature {
-            return Err(failed!("the cache {name:?} has just been redefined; ask again"));
-        }
+        let saved = Saved::open_existing(&self.0, name)?;
+        let (definition, sink) =
+            (&saved.definition, crate::write::open(output, &saved.definition.stored_fields(), &self.0)?);
+        let store = saved.store(&self.0, self.0.divide(&[None])?.remove(0))?;
         let key = &definition.signature.key;
         let least = key.len().min(definition.equalities.max(1));
         if !(least..=key.len()).contains(&values.len()) {

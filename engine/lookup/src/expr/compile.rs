@@ -16,6 +16,7 @@ use crate::key::Kind;
 use crate::options::Operator;
 
 const MOST_DEPTH: usize = 128;
+const CALL_MARK: &str = ":LKP.";
 const MOST_OPERATORS: usize = 20_000;
 
 /// Given an unconnected lookup's name and its arguments' fields, gives the number to call it by and what it returns.
@@ -64,11 +65,14 @@ fn unify(fields: impl IntoIterator<Item = Option<Field>>) -> Option<Field> {
         .reduce(|a, b| if a == b { a } else { field_of(a.kind().common(b.kind()).unwrap_or(Kind::Text)).unwrap_or(a) })
 }
 
-/// `:LKP.name` becomes `LKP.name`, which SQL can parse.
+/// `:LKP.name` becomes one word, which SQL takes for a function's name.
 fn parse(text: &str) -> Result<Expr, ParserError> {
     let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize()?;
-    let is_marker = |at: usize, tokens: &[Token]| matches!(&tokens[at..], [Token::Colon, Token::Word(word), ..] if word.value.eq_ignore_ascii_case("lkp"));
-    tokens = (0..tokens.len()).filter(|&at| !is_marker(at, &tokens)).map(|at| tokens[at].clone()).collect();
+    while let Some(at) = tokens.windows(4).position(|four| matches!(four, [Token::Colon, Token::Word(word), Token::Period, Token::Word(_)] if word.value.eq_ignore_ascii_case("lkp"))).filter(|_| tokens.len() < 10 * MOST_OPERATORS) {
+        let name = if let Token::Word(word) = &tokens[at + 3] { &word.value[..] } else { "" };
+        let call = Token::make_word(&format!("{CALL_MARK}{name}"), None);
+        tokens.splice(at..at + 4, [call]);
+    }
     let is_operator = |token: &&Token| {
         !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
@@ -365,7 +369,7 @@ impl Compiler<'_> {
             list.iter().map(plain).collect::<Option<_>>().ok_or_else(|| usage!("{function} is not supported"))?;
         let parts: Vec<_> = function.name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
         match (&parts[0].to_uppercase()[..], &parts[1..], arguments.len(), column) {
-            ("LKP", [name], ..) => self.call(name, arguments, column),
+            _ if let Some(name) = parts[0].strip_prefix(CALL_MARK) => self.call(name, arguments, column),
             ("IIF" | "IF", [], 2 | 3, None) => {
                 self.node(arguments[0]).and_then(|test| self.case(vec![test.0], arguments[1..].iter().copied()))
             }

@@ -224,8 +224,8 @@ impl<'a> Planner<'a> {
         let is_kept = lookup.cache.cache.is_some() || lookup.cache.persistent;
         let mut provenance = if is_kept { Provenance::of(&input)? } else { Provenance::without_fingerprint(&input) };
         match (&lookup.table, lookup.options.mode) {
-            (Table::Cache(name), _) if is_kept => {
-                return Err(usage!("cache:{name} is a saved cache already, so it takes no --cache or --persistent"));
+            (Table::Cache(name), _) if lookup.cache.cache.as_ref() == Some(name) => {
+                return Err(usage!("cache:{name} cannot be cached under its own name"));
             }
             (table, Mode::Uncached) if is_kept || !table.is_database() => {
                 return Err(usage!("--mode uncached is for a database table without --cache or --persistent"));
@@ -236,6 +236,10 @@ impl<'a> Planner<'a> {
         // The table is opened for its columns, unless a saved cache or another lookup knows them.
         let snapshot =
             if let Table::Cache(name) = &lookup.table { Some(Saved::open_existing(budget, name)?) } else { None };
+        if let Some(saved) = &snapshot {
+            provenance.fingerprint =
+                Some(format!("version {} of {}", saved.snapshot.version(), saved.definition.built_at));
+        }
         let kept = lookup
             .cache
             .cache
@@ -333,8 +337,8 @@ impl<'a> Planner<'a> {
                 .and_then(|reader| reader.bytes)
                 .or_else(|| saved_bytes(snapshot.as_ref().or(kept.as_ref())?))
                 .or_else(sibling_bytes);
-            let ready_made =
-                snapshot.filter(|saved| saved.definition.signature == definition.0 && definition.1.is_none());
+            let ready_made = snapshot
+                .filter(|saved| saved.definition.signature == definition.0 && definition.1.is_none() && !is_kept);
             if reader.is_none() && ready_made.is_none() && kept.is_none() {
                 if matches!(lookup.table, Table::Standard) {
                     return Err(usage!("standard input can be read once, so lookups on it must have the same key"));

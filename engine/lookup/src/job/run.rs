@@ -239,7 +239,8 @@ pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result
     }
     phase(&mut stats, "finish");
     let stats = Stats { notes: context.notes.lock().clone(), ..stats }.completed(&budget, started);
-    upserts.iter().for_each(|stage| stage.free_memory());
+    upserts.iter().for_each(|stage| stage.close());
+    drop((sink, calls, caches));
     observer.on_done.iter().try_for_each(|report| report(&stats))?;
     upserts
         .iter()

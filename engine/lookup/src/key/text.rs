@@ -7,7 +7,7 @@ const ESCAPE: u8 = 1;
 #[inline]
 pub fn put(out: &mut Vec<u8>, text: &[u8]) {
     out.push(PRESENT);
-    if text.iter().fold(u8::MAX, |least, &byte| least.min(byte)) > ESCAPE {
+    if text.iter().all(|&byte| byte > ESCAPE) {
         out.extend_from_slice(text);
     } else {
         text.iter().for_each(|&byte| if byte > ESCAPE { out.push(byte) } else { out.extend([ESCAPE, byte + 1]) });

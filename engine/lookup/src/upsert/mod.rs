@@ -230,8 +230,10 @@ impl Stage {
             .map_or(Ok(()), |(writer, prepared)| Ok(writer.publish(prepared)?))
     }
 
-    pub fn free_memory(&self) {
-        self.state.lock().store = None;
+    /// Lets go of all but the cache's lock, so that next to nothing is left to do once the run counts as finished.
+    pub fn close(&self) {
+        let state = &mut *self.state.lock();
+        (state.store, state.target, state.from) = (None, None, None);
     }
 
     pub fn stats(&self) -> LookupStats {

@@ -88,7 +88,7 @@ impl Plan {
     }
 
     /// The plan with one more entry, which would come next in `entries`.
-    #[inline]
+    #[inline(always)]
     pub fn with(mut self, entries: &Entries, entry: Entry) -> Self {
         let tail_len = |key: &[u8], prefix_len: usize| key.len().saturating_sub(prefix_len + 7);
         let Range { start, end } = self.range();

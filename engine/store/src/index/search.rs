@@ -38,7 +38,7 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// `key` must not be long.
-    #[inline]
+    #[inline(always)]
     pub fn start(node: &Node<'a>, key: &[u8], count: Count) -> Self {
         let (layout, prefix) = (node.layout, node.prefix());
         let width = layout.head_bytes();
@@ -62,26 +62,32 @@ impl<'a> Search<'a> {
         u64::from_le_bytes(field(self.heads, entry * self.width)) & self.mask < self.bound
     }
 
-    /// Returns whether more steps are needed.
+    /// Halves the heads that are left, unless they are too few to span several cache lines. Returns whether it did.
     #[inline]
     pub fn step(&mut self) -> bool {
-        if self.size > 1 {
+        let is_wide = self.size * self.width > 64;
+        if is_wide {
             let half = self.size / 2;
             self.base = select_unpredictable(self.is_below(self.base + half), self.base + half, self.base);
             self.size -= half;
             prefetch(self.heads, (self.base + self.size / 2) * self.width);
         }
-        self.size > 1
+        is_wide
     }
 
     /// The number of entries counted. The arguments are those that the search started with.
-    #[inline]
-    pub fn finish(mut self, node: &Node, key: &[u8], count: Count) -> usize {
+    #[inline(always)]
+    pub fn finish(&self, node: &Node, key: &[u8], count: Count) -> usize {
         if self.size == 0 {
             return self.base;
         }
-        while self.step() {}
-        let first = self.base + usize::from(self.is_below(self.base));
+        let left = self.base..self.base + self.size;
+        let first = self.base
+            + if self.width == 8 {
+                self.heads.as_chunks().0[left].partition_point(|head| u64::from_le_bytes(*head) < self.bound)
+            } else {
+                self.heads.as_chunks().0[left].partition_point(|head| u64::from(u32::from_le_bytes(*head)) < self.bound)
+            };
         let suffix = &key[node.layout.prefix_len..];
         if suffix.len() < self.width || !node.layout.has(TAILS) {
             return first;
@@ -103,7 +109,7 @@ impl<'a> Search<'a> {
 }
 
 /// Prefixes are mostly short, and then a call to memcmp costs more than the comparison.
-#[inline]
+#[inline(always)]
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
     if a.len() <= 8 && b.len() <= 8 {
         (super::leading_word(a), a.len()).cmp(&(super::leading_word(b), b.len()))
@@ -119,7 +125,7 @@ impl Node<'_> {
     }
 
     /// `key` must not be long.
-    #[inline]
+    #[inline(always)]
     pub fn count_short(&self, key: &[u8], count: Count) -> usize {
         Search::start(self, key, count).finish(self, key, count)
     }

@@ -135,7 +135,7 @@ impl Merge {
     }
 
     /// The record that [`Self::next_record`] last gave.
-    #[inline]
+    #[inline(always)]
     pub fn current(&self) -> Option<Record<'_>> {
         let &(head, reader) = self.tree.first()?;
         (head != EXHAUSTED).then(|| self.readers[reader].record())
@@ -193,7 +193,7 @@ impl Merge {
     }
 
     /// Moves a reader to its next record, and returns that record's head.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, index: usize) -> Result<Head> {
         let reader = &mut self.readers[index];
         if reader.left_bytes == 0 {

@@ -63,7 +63,7 @@ impl Sorter {
     /// A sorter that, with the buffers of `threads` threads, stays inside `memory_bytes`.
     pub fn new(disk: &Disk, memory_bytes: usize, threads: usize) -> Self {
         let each = (memory_bytes / threads).saturating_sub(WriteBehind::MEMORY_BYTES).max(BLOCK_BYTES);
-        let buffer_bytes = each.min(Self::IDEAL_BUFFER_BYTES.max(each / 16).min(1 << 30) / 2 * 2);
+        let buffer_bytes = each.min(Self::IDEAL_BUFFER_BYTES.max(each / 512).min(1 << 30) / 2 * 2);
         let spill = Arc::new(Spill::new(disk, (each - buffer_bytes) * threads));
         Self { spill, runs: Mutex::default(), buffer_bytes }
     }

@@ -132,13 +132,18 @@ impl RunWriter {
     fn note(&mut self, key: &[u8], len: usize) {
         self.run.longest_record = self.run.longest_record.max(len);
         if self.run.len >= self.next_sample_at {
-            if self.run.samples.len() == 2 * Run::SAMPLES {
-                self.run.samples = std::mem::take(&mut self.run.samples).into_iter().step_by(2).collect();
-                self.sample_spacing *= 2;
-            }
-            self.run.samples.push((key[..key.len().min(Run::SAMPLE_BYTES)].to_vec(), self.run.len));
-            self.next_sample_at = self.run.len + self.sample_spacing;
+            self.sample(key);
         }
+    }
+
+    #[cold]
+    fn sample(&mut self, key: &[u8]) {
+        if self.run.samples.len() == 2 * Run::SAMPLES {
+            self.run.samples = std::mem::take(&mut self.run.samples).into_iter().step_by(2).collect();
+            self.sample_spacing *= 2;
+        }
+        self.run.samples.push((key[..key.len().min(Run::SAMPLE_BYTES)].to_vec(), self.run.len));
+        self.next_sample_at = self.run.len + self.sample_spacing;
     }
 
     #[inline]

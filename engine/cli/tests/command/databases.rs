@@ -1,0 +1,210 @@
+//! SQLite, and the real PostgreSQL server that `LOOKASIDE_TEST_POSTGRES` names.
+
+use crate::scratch::{Scratch, setting};
+
+struct Database {
+    scratch: Scratch,
+    url: String,
+    is_postgres: bool,
+}
+
+impl Database {
+    /// An empty database of each kind.
+    fn each(name: &str) -> Vec<Self> {
+        let postgres = setting("LOOKASIDE_TEST_POSTGRES").map(|server| {
+            let mut client = postgres::Client::connect(&format!("{server}/postgres"), postgres::NoTls).unwrap();
+            [format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"), format!("CREATE DATABASE {name}")]
+                .iter()
+                .for_each(|sql| client.batch_execute(sql).unwrap());
+            format!("{server}/{name}")
+        });
+        ["sqlite:d.db".to_owned()]
+            .into_iter()
+            .chain(postgres)
+            .map(|url| Self { scratch: Scratch::new(), is_postgres: url.starts_with("post"), url })
+            .collect()
+    }
+
+    fn execute(&self, sql: &str) {
+        if self.is_postgres {
+            postgres::Client::connect(&self.url, postgres::NoTls).unwrap().batch_execute(sql).unwrap();
+        } else {
+            rusqlite::Connection::open(self.scratch.path("d.db")).unwrap().execute_batch(sql).unwrap();
+        }
+    }
+
+    fn dump(&self, query: &str) -> String {
+        self.scratch.write("dump.toml", format!("source = '{}'\nsource-sql = '{query}'", self.url));
+        self.scratch.run("run dump.toml").ok()
+    }
+}
+
+#[test]
+fn every_mode_gives_the_bytes_that_a_file_gives() {
+    for database in Database::each("modes") {
+        let (scratch, url) = (&database.scratch, &database.url);
+        database.execute(if database.is_postgres {
+            "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+             CREATE TABLE t (id int, word text COLLATE blind, local text COLLATE \"sv-x-icu\", pad char(4), num numeric, at timestamptz, mixed text, v text)"
+        } else {
+            "CREATE TABLE t (id INT, word TEXT COLLATE NOCASE, local TEXT, pad TEXT COLLATE RTRIM, num NUMERIC, at TEXT, mixed, v TEXT)"
+        });
+        database.execute(
+            "INSERT INTO t VALUES (1, 'abc', 'ö', 'ab  ', 2.50, '2024-01-01 08:00:00+02:00', 7, 'a'), (2, 'ABC', 'z', 'abcd', 10, '2024-01-01 06:00:00Z', '7', 'b'),
+             (2, 'abc', 'Z', NULL, -0.5, NULL, 7.5, 'c'), (NULL, NULL, NULL, 'x   ', NULL, '2025-01-01 00:00:00Z', 'seven', 'd'), (9, 'it''s; --', 'a', 'ab  ', 2.5, NULL, NULL, 'e')",
+        );
+        scratch.write("t.csv", database.dump("SELECT * FROM t ORDER BY v"));
+        scratch.write("s.csv", "id,word,local,pad,num,at,mixed\n2,abc,Z,ab,2.500,2024-01-01T06:00:00Z,7\n01,ABC,ö,ab  ,10,2024-06-01T00:00:00Z,7.5\n,,,,,,\"x\"\n99999999999999999999,it's; --,m,x   ,-0.5,2023-01-01T00:00:00Z,seven\n");
+        let conditions = [
+            "word",
+            "local",
+            "pad",
+            "mixed",
+            "id --type id=int",
+            "num --type num=decimal",
+            "id word --type id=int --nulls-match",
+            "'num>=num' --type num=decimal --null-bounds open",
+            "word 'local<local' --type local=text --null-bounds skip",
+            "word 'at>=at' --type at=timestamp --null-bounds skip",
+            "word --filter \"v != 'a'\"",
+        ];
+        for condition in conditions.into_iter().chain(database.is_postgres.then_some("at --type at=timestamp")) {
+            let options = format!("--on {condition} --return v --on-multiple all");
+            let expected = scratch.run(&format!("join s.csv t.csv {options}")).ok();
+            for mode in ["auto", "cached --db-sort all", "uncached", "uncached --batch-size 1"] {
+                assert_eq!(
+                    scratch.run(&format!("join s.csv {url} --lookup-table t {options} --mode {mode}")).ok(),
+                    expected,
+                    "{url} {condition} {mode}"
+                );
+            }
+        }
+        scratch
+            .run(&format!("join s.csv {url} --lookup-table t --on word --ignore-case --mode uncached"))
+            .says(2, &["--mode cached"]);
+        scratch.run(&format!("join s.csv {url} --lookup-table t --on local --mode uncached")).says(0, &["index"]);
+        scratch.run(&format!("join s.csv {url} --lookup-table t --on local --cache c")).says(2, &["--version-sql"]);
+        for (change, word) in
+            [("SELECT 1", "built"), ("SELECT 1", "reused"), ("DELETE FROM t WHERE v = 'e'", "table changed")]
+        {
+            database.execute(&change.replace("SELECT 1", "DELETE FROM t WHERE v = 'none'"));
+            scratch
+                .run(&format!(
+                    "join s.csv {url} --lookup-table t --on local --cache c --version-sql 'SELECT count(*) FROM t'"
+                ))
+                .says(0, &[word]);
+        }
+    }
+}
+
+#[test]
+fn a_table_that_changes_during_the_run_is_seen_as_it_was() {
+    for database in Database::each("changing") {
+        database.execute(&format!(
+            "{} CREATE TABLE t (k text PRIMARY KEY, v text); INSERT INTO t VALUES ('1', 'old')",
+            if database.is_postgres { "" } else { "PRAGMA journal_mode = WAL;" }
+        ));
+        let mut command = database.scratch.command(crate::scratch::BINARY);
+        command.args([
+            "join",
+            "-",
+            &database.url,
+            "--lookup-table",
+            "t",
+            "--on",
+            "k",
+            "--mode",
+            "uncached",
+            "-q",
+            "-o",
+            "o.csv",
+        ]);
+        let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        // More than a pipe holds, so the first rows have been looked up when this returns.
+        let mut feed =
+            |text: String| std::io::Write::write_all(child.stdin.as_mut().unwrap(), text.as_bytes()).unwrap();
+        feed(format!("k,n\n{}", "1,x\n".repeat(300_000)));
+        database.execute("UPDATE t SET v = 'new'");
+        feed("1,x\n".repeat(100_000));
+        assert!(child.wait().unwrap().success());
+        assert_eq!(database.scratch.read("o.csv").matches("old").count(), 400_000);
+    }
+}
+
+#[test]
+fn odd_names_and_values_stay_text_and_no_password_is_shown() {
+    for database in Database::each("odd") {
+        let (scratch, url, table) = (&database.scratch, &database.url, r#"'a"b; DROP TABLE x; --'"#);
+        scratch.write("s.csv", "k,\"v\"\"); --\"\n'); --,\"\\N\t\\\n/*\"\n");
+        scratch.run(&format!("join s.csv s.csv --on k --return k=k2 -o {url} --output-table {table}")).ok();
+        let direct = scratch.run("join s.csv s.csv --on k --return k=k2").ok();
+        assert_eq!(
+            scratch.run(&format!("join s.csv {url} --lookup-table {table} --on k --return k2 --mode uncached")).ok(),
+            direct
+        );
+        assert_eq!(
+            scratch
+                .run(&format!("join {url} s.csv --source-table {table} --on k --when FALSE --return k=e"))
+                .ok()
+                .replace(",e\n", "\n")
+                .replace(",\n", "\n"),
+            direct
+        );
+        if let Some(password) = url.split([':', '@']).nth(2) {
+            let kept = scratch
+                .run(&format!(
+                    "join s.csv {url} --lookup-table {table} --on k --cache c --max-age 1h --stats stats.json"
+                ))
+                .says(0, &[]);
+            let refused = scratch
+                .run(&format!("join s.csv {} --lookup-table t --on k", url.replace('@', "x@")))
+                .says(1, &["password authentication failed"]);
+            assert!(![kept.err, refused.err, scratch.run(&format!("join a b {url}")).err].concat().contains(password));
+            assert_eq!(scratch.shell(&format!("grep -rl {password} .")).code, Some(1));
+            scratch.shell(&format!("echo '*:*:*:*:{password}' > pass; chmod 600 pass; PGPASSFILE=pass lookaside join s.csv {} --lookup-table {table} --on k", url.replace(&format!(":{password}"), ""))).ok();
+        }
+    }
+}
+
+#[test]
+fn an_upsert_with_a_target_fails_cleanly_and_survives_a_kill_at_every_step() {
+    for database in Database::each("target") {
+        let (scratch, url) = (&database.scratch, &database.url);
+        scratch.write("s.csv", "k,v\na,1.50\nb,3\nc,4\nc,5\n");
+        let reset = || {
+            scratch.shell("rm -rf caches; echo earlier > o.csv").ok();
+            database.execute("DROP TABLE IF EXISTS t; DROP TABLE IF EXISTS lookaside_marker; CREATE TABLE t (sk int, k text, v numeric CHECK (v < 10)); INSERT INTO t VALUES (5, 'a', 1.5), (6, 'b', 2)");
+        };
+        let command = format!("upsert s.csv --key k --sequence sk --cache c --target {url} --target-table t -o o.csv");
+        let state = || {
+            format!(
+                "{}{}{}{:?}",
+                scratch.read("o.csv"),
+                database.dump("SELECT * FROM t ORDER BY sk"),
+                scratch.run("get c c").ok(),
+                scratch.names("caches")
+            )
+        };
+        crate::crashes::at_every_step(scratch, reset, &command, state);
+        let done = state();
+        assert!(
+            done.starts_with(
+                "k,v,sk,new_lookup_row\na,1.50,5,0\nb,3,6,2\nc,4,7,1\nc,5,7,2\nsk,k,v\n5,a,1.5\n6,b,3\n7,c,5\n"
+            ),
+            "{done}"
+        );
+
+        scratch.write("s.csv", "k,v\nd,1\nc,99\n");
+        scratch.run(&command).says(1, &["constraint"]);
+        if database.is_postgres {
+            database.execute("CREATE FUNCTION cut() RETURNS trigger AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END' LANGUAGE plpgsql; CREATE TRIGGER cut BEFORE UPDATE ON t EXECUTE FUNCTION cut()");
+            scratch.run(&command).says(1, &["connection"]);
+            database.execute("DROP TRIGGER cut ON t");
+        }
+        assert_eq!(state(), done);
+        database.execute("DELETE FROM t WHERE k = 'c'");
+        scratch.write("s.csv", "k,v\nc,5\n");
+        scratch.run(&command).ok();
+        assert!(scratch.read("o.csv").ends_with("c,5,8,1\n"));
+    }
+}

@@ -1,0 +1,314 @@
+//! Predicting a job's reads and time from its tables and this machine's calibration. All figures are modelled.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use arrow_array::cast::AsArray;
+use bytesize::ByteSize;
+use lookaside::options::{Auto, Build, Operator, ProbeMethod, Size, Tuning};
+use lookaside::{Job, Lookup, Step, Table};
+
+use crate::model::recency_misses;
+use crate::results::read_trials;
+use crate::statistics::{estimate, rounded};
+
+const PAGE_BYTES: f64 = 4096.0;
+const MIB: f64 = 1048576.0;
+const SAMPLE_ROWS: usize = 300_000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(value_name = "JOB.toml")]
+    job: PathBuf,
+    /// A results folder that has `calibrate` [default: calibrate now]
+    #[arg(long, value_name = "DIR")]
+    results: Option<PathBuf>,
+    /// Print the prediction as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Seconds.
+struct Costs {
+    bulk_byte: f64,
+    insert_byte: f64,
+    probe: f64,
+    row_probe: f64,
+    lone_read: f64,
+    queued_read: f64,
+}
+
+impl Costs {
+    fn read(dir: &Path) -> Result<Self> {
+        crate::results::Manifest::read(dir)?;
+        let trials = read_trials(dir)?;
+        let cost = |engine: &str, is_swapping: bool, seconds: &str, per: &str| {
+            let suits =
+                |arm: &str| arm.contains(engine) && arm.contains("pool") == is_swapping && !arm.contains("slowdown");
+            let own = trials
+                .iter()
+                .filter(|trial| trial.experiment == "calibrate" && suits(&trial.arm))
+                .map(|trial| &trial.measured.figures);
+            let each = estimate(own.filter_map(|figures| Some(figures.get(seconds)? / figures.get(per)?)));
+            each.map(|each| each.median)
+                .with_context(|| format!("{} has no calibration; run `lookaside-lab run calibrate`", dir.display()))
+        };
+        let [bulk_byte, insert_byte] =
+            ["tuned", "classic"].map(|engine| cost(engine, false, "build_seconds", "cache_bytes"));
+        let [probe, row_probe] = ["tuned", "classic"].map(|engine| cost(engine, false, "probe_seconds", "rows"));
+        let [queued_read, lone_read] = ["tuned", "classic"].map(|engine| cost(engine, true, "probe_seconds", "reads"));
+        Ok(Self {
+            bulk_byte: bulk_byte?,
+            insert_byte: insert_byte?,
+            probe: probe?,
+            row_probe: row_probe?,
+            lone_read: lone_read?,
+            queued_read: queued_read?,
+        })
+    }
+}
+
+/// A table's size, and its first keys.
+#[derive(Default)]
+struct Sample {
+    rows: f64,
+    value_bytes: f64,
+    keys: Vec<String>,
+}
+
+/// `is_kept` picks the columns whose size counts.
+fn sample(mut job: Job, keys: &[&str], is_kept: impl Fn(&str) -> bool + Sync) -> Result<Sample> {
+    anyhow::ensure!(!matches!(job.source, Table::Standard), "advise cannot sample standard input; name a file");
+    (job.steps, job.tuning, job.read.types) =
+        (Vec::new(), Tuning { cache_dir: job.tuning.cache_dir.clone(), ..Tuning::default() }, Vec::new());
+    let mut sample = Sample::default();
+    job.stream(|batch| {
+        sample.rows += batch.num_rows() as f64;
+        if sample.keys.len() < SAMPLE_ROWS {
+            let first = sample.keys.len();
+            sample.keys.resize(first + batch.num_rows(), String::new());
+            for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
+                let text = arrow_cast::cast(column, &arrow_schema::DataType::Utf8)?;
+                let cells = || text.as_string::<i32>().iter().map(Option::unwrap_or_default);
+                if keys.iter().any(|key| key.eq_ignore_ascii_case(field.name().trim())) {
+                    sample.keys[first..].iter_mut().zip(cells()).for_each(|(key, cell)| key.push_str(cell));
+                } else if is_kept(field.name()) {
+                    sample.value_bytes += cells().map(|cell| cell.len() + 1).sum::<usize>() as f64;
+                }
+            }
+        }
+        Ok(())
+    })?;
+    sample.value_bytes /= sample.keys.len().max(1) as f64;
+    Ok(sample)
+}
+
+/// What matters about one lookup.
+#[derive(Clone)]
+struct Shape {
+    name: String,
+    probes: f64,
+    rows: f64,
+    index_pages: f64,
+    data_pages: f64,
+    /// For the sampled probes that hit, how far through the table each lands.
+    places: Vec<f64>,
+    hit_share: f64,
+    duplicate_share: f64,
+    is_sorted: bool,
+    is_saved: bool,
+}
+
+fn shape(job: &Job, lookup: &Lookup) -> Result<Shape> {
+    let equalities = || lookup.options.on.iter().filter(|condition| condition.operator == Operator::Equal);
+    let source = sample(job.clone(), &equalities().map(|on| on.source.as_str()).collect::<Vec<_>>(), |_| false)?;
+    let mut of_table = job.clone();
+    (of_table.source, of_table.source_options.read.0) = (lookup.table.clone(), lookup.table_options.read.0.clone());
+    (of_table.source_options.source_table, of_table.source_options.source_sql) =
+        (lookup.table_options.lookup_table.clone(), lookup.table_options.lookup_sql.clone());
+    let returned: Vec<_> = lookup.options.returned.iter().flat_map(|list| &list.0).collect();
+    let is_returned =
+        |name: &str| returned.is_empty() || returned.iter().any(|returned| returned.column.eq_ignore_ascii_case(name));
+    let table = sample(of_table, &equalities().map(|on| on.lookup.as_str()).collect::<Vec<_>>(), is_returned)?;
+
+    let (known, mut sorted): (HashSet<_>, Vec<_>) = (table.keys.iter().collect(), table.keys.iter().collect());
+    sorted.sort_unstable();
+    let sampled_share = table.keys.len() as f64 / table.rows.max(1.0);
+    let distinct: HashSet<_> = source.keys.iter().collect();
+    let hit_share = (distinct.iter().filter(|key| known.contains(*key)).count() as f64
+        / distinct.len().max(1) as f64
+        / sampled_share.max(1e-9))
+    .min(1.0);
+    // Whether a key hits is known only for the table's sampled rows, so a like share of all keys is taken to.
+    let hits = |key: &&String| {
+        if sampled_share < 1.0 {
+            (xxhash_rust::xxh3::xxh3_64(key.as_bytes()) as f64) < hit_share * u64::MAX as f64
+        } else {
+            known.contains(key)
+        }
+    };
+    let place = |key: &String| {
+        let between = if sampled_share < 1.0 {
+            xxhash_rust::xxh3::xxh3_64_with_seed(key.as_bytes(), 1) as f64 / u64::MAX as f64
+        } else {
+            0.0
+        };
+        (sorted.partition_point(|other| *other < key) as f64 + between) / (sorted.len() + 1) as f64
+    };
+    let places: Vec<_> = source.keys.iter().filter(hits).map(place).collect();
+    let rows_per_page = ((PAGE_BYTES - 2.0) / (table.value_bytes + 3.0)).floor();
+    Ok(Shape {
+        name: lookup.name.clone().unwrap_or_else(|| lookup.table.to_string()),
+        probes: source.rows,
+        rows: table.rows,
+        index_pages: table.rows * 8.3 / PAGE_BYTES,
+        data_pages: if rows_per_page >= 1.0 {
+            table.rows / rows_per_page
+        } else {
+            table.rows * table.value_bytes / PAGE_BYTES
+        },
+        hit_share: places.len() as f64 / source.keys.len().max(1) as f64,
+        places,
+        duplicate_share: 1.0 - known.len() as f64 / table.keys.len().max(1) as f64,
+        is_sorted: table.keys.is_sorted(),
+        is_saved: lookup.cache.cache.is_some() || lookup.cache.persistent || matches!(lookup.table, Table::Cache(_)),
+    })
+}
+
+#[derive(Clone, Copy, Default, serde::Serialize)]
+struct Prediction {
+    reads: f64,
+    seconds: f64,
+}
+
+fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
+    let (mut total, memory) = (Prediction::default(), tuning.memory.0.map_or(f64::MAX, |size| size.0 as f64));
+    // The program and its workers come first.
+    let pool_pages = ((memory * 0.8125).min(memory - 0.25 * memory.min(64.0 * MIB)) - 13.2 * MIB)
+        / shapes.len() as f64
+        / (PAGE_BYTES + 64.0);
+    for shape in shapes {
+        let (pages, is_by_row) = (shape.index_pages + shape.data_pages, tuning.probe == ProbeMethod::Row);
+        let index_frames = tuning
+            .index_cache
+            .0
+            .map_or(shape.index_pages.min(pool_pages * 15.0 / 16.0), |size| size.0 as f64 / PAGE_BYTES);
+        let data_frames =
+            tuning.data_cache.0.map_or(pool_pages - index_frames, |size| size.0 as f64 / PAGE_BYTES).max(1.0);
+        let misses = |pages: f64, frames: f64| {
+            let trace: Vec<_> = shape.places.iter().map(|place| (place * pages) as usize).collect();
+            let window = if is_by_row { 1 } else { ((memory / 16384.0).min(8192.0) * shape.hit_share) as usize + 1 };
+            let sampled =
+                if frames >= pages { 0 } else { recency_misses(&trace, frames as usize, window, !shape.is_saved) };
+            sampled as f64 * shape.probes * shape.hit_share / trace.len().max(1) as f64
+        };
+        let random_reads = misses(shape.index_pages, index_frames) + misses(shape.data_pages, data_frames);
+        let by_batch = random_reads * if is_by_row { costs.lone_read } else { costs.queued_read };
+        let by_sweep = (0.35 * pages + 0.06 * shape.probes) * costs.queued_read;
+        let spills = tuning.probe == ProbeMethod::Spill
+            || (tuning.probe == ProbeMethod::Auto && by_sweep < by_batch && shape.probes > 20_000.0);
+        total.reads += if spills { pages + random_reads * (20_000.0 / shape.probes).min(1.0) } else { random_reads };
+        total.seconds += shape.probes * if is_by_row { costs.row_probe } else { costs.probe }
+            + if spills { by_sweep } else { by_batch };
+        total.seconds += match tuning.build {
+            _ if shape.is_saved => 0.0,
+            Build::Insert => {
+                pages * PAGE_BYTES * costs.insert_byte
+                    + shape.rows
+                        * (1.0 - index_frames / shape.index_pages / 2.0).max(0.0)
+                        * f64::from(!shape.is_sorted)
+                        * costs.lone_read
+            }
+            _ => pages * PAGE_BYTES * costs.bulk_byte + (pages - pool_pages).max(0.0) * costs.queued_read,
+        };
+    }
+    total
+}
+
+pub fn advise(options: &Options) -> Result<String> {
+    let (job, scratch) = (Job::from_file(&options.job)?, tempfile::tempdir_in(".").or_else(|_| tempfile::tempdir())?);
+    if options.results.is_none() {
+        let (experiments, profile, out) = (vec!["calibrate".into()], "quick".into(), scratch.path().into());
+        crate::run::run(&crate::run::Options {
+            experiments,
+            profile,
+            out,
+            cache_dir: None,
+            cache_disk: None,
+            postgres: None,
+            seed: 1,
+        })?;
+    }
+    let costs = Costs::read(options.results.as_deref().unwrap_or(scratch.path()))?;
+    let lookups = job.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(lookup) } else { None });
+    let shapes: Vec<_> = lookups.map(|lookup| shape(&job, lookup)).collect::<Result<_>>()?;
+    anyhow::ensure!(!shapes.is_empty(), "advise models static lookups, and this job has none");
+    let (tuning, whole_bytes) =
+        (&job.tuning, shapes.iter().map(|shape| (shape.index_pages + shape.data_pages) * PAGE_BYTES).sum::<f64>());
+    let with_memory = |bytes: f64| Tuning {
+        memory: Auto(Some(Size(bytes as usize))),
+        index_cache: Auto(None),
+        data_cache: Auto(None),
+        ..tuning.clone()
+    };
+    let sizes: Vec<_> = (0..)
+        .map(|doubling| 32.0 * MIB * 2f64.powi(doubling))
+        .take_while(|bytes| bytes / 2.0 < 1.3 * whole_bytes + 20.0 * MIB)
+        .collect();
+    let (now, roomy) = (predict(&shapes, tuning, &costs), sizes[sizes.len() - 1]);
+    let saved: Vec<_> = shapes.iter().map(|shape| Shape { is_saved: true, ..shape.clone() }).collect();
+    let mut changes = vec![
+        ("--probe auto".to_owned(), predict(&shapes, &Tuning { probe: ProbeMethod::Auto, ..tuning.clone() }, &costs)),
+        ("--build auto".to_owned(), predict(&shapes, &Tuning { build: Build::Auto, ..tuning.clone() }, &costs)),
+        (format!("--memory {}MiB", roomy / MIB), predict(&shapes, &with_memory(roomy), &costs)),
+        ("persistent = true, from the second run on".to_owned(), predict(&saved, tuning, &costs)),
+    ];
+    changes.retain(|change| change.1.seconds < 0.9 * now.seconds);
+    changes.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
+    let curve: Vec<_> = sizes.iter().map(|&bytes| (bytes, predict(&shapes, &with_memory(bytes), &costs))).collect();
+    if options.json {
+        return Ok(format!(
+            "{:#}\n",
+            serde_json::json!({ "modelled": now, "by_memory_bytes": curve, "changes": changes })
+        ));
+    }
+    let describe = |shape: &Shape| {
+        let (order, size) = (
+            if shape.is_sorted { "sorted" } else { "unsorted" },
+            ByteSize(((shape.index_pages + shape.data_pages) * PAGE_BYTES) as u64),
+        );
+        let distinct = shape.places.iter().map(|place| place.to_bits()).collect::<HashSet<_>>().len() as f64
+            / shape.places.len().max(1) as f64;
+        let [duplicates, hits, repeats] =
+            [shape.duplicate_share, shape.hit_share, 1.0 - distinct].map(|share| (100.0 * share).round());
+        format!(
+            "{}: {} rows, {order}, {duplicates}% duplicate keys, a cache of {size}; {} probes, {hits}% hit, {repeats}% repeat a key\n",
+            shape.name, shape.rows, shape.probes
+        )
+    };
+    let slowest = curve.iter().map(|point| point.1.seconds).fold(0.0, f64::max);
+    let bar = |(bytes, at): &(f64, Prediction)| {
+        format!(
+            "  {:>10} {:>8} s {}\n",
+            ByteSize(*bytes as u64).to_string(),
+            rounded(at.seconds),
+            "#".repeat((40.0 * at.seconds / slowest) as usize)
+        )
+    };
+    let change = |(change, after): &(String, Prediction)| {
+        format!("  {change}: {} s, {} times as fast\n", rounded(after.seconds), rounded(now.seconds / after.seconds))
+    };
+    Ok(format!(
+        "{}\nModelled, as the job stands: {:.0} page reads and {} s.\n\nTime against --memory:\n{}\nChanges worth making:\n{}",
+        shapes.iter().map(describe).collect::<String>(),
+        now.reads,
+        rounded(now.seconds),
+        curve.iter().map(bar).collect::<String>(),
+        if changes.is_empty() {
+            "  none would save a tenth of the time\n".into()
+        } else {
+            changes.iter().map(change).collect::<String>()
+        },
+    ))
+}
