@@ -37,9 +37,13 @@ def rival(engine: str, task: dict[str, Any]) -> list[str]:
     return [sys.executable, str(HERE / "rivals.py"), engine, json.dumps(task)]
 
 
-def join(name: str, target: float, source: str, table: str, peers: str = "duckdb polars", extra: str = "", **more: Any) -> Case:
-    task = {"source": source, "table": table, "on": ["key"], "returned": ["name", "hex", "amount"], **more}
-    outputs = {engine: f"out-{engine}.{'parquet' if 'parquet' in source else 'csv'}" for engine in [OURS, *peers.split()]}
+def join(
+    name: str, target: float, source: str, table: str, peers: str = "duckdb polars", extra: str = "", **more: object
+) -> Case:
+    task: dict[str, Any] = {"source": source, "table": table, "on": ["key"], "returned": ["name", "hex", "amount"], **more}
+    outputs = {
+        engine: f"out-{engine}.{'parquet' if 'parquet' in source else 'csv'}" for engine in [OURS, *peers.split()]
+    }
     ours = [OURS, "join", source, table, "--on", *task["on"], "--return", ",".join(task["returned"]), "-q"]
     arms = {engine: rival(engine, {**task, "out": outputs[engine]}) for engine in peers.split()}
     return Case(name, target, {OURS: [*ours, "-o", outputs[OURS], *extra.split()], **arms}, outputs)
@@ -58,9 +62,28 @@ def cases(rows: int) -> list[Case]:
         join("Large join, CSV", 2.5, "s.csv", "t.csv"),
         join("Large join, Parquet", 1.5, "s.parquet", "t.parquet"),
         join("Large join at 128 MiB", 2, "s.csv", "t.csv", "duckdb", **tight),
-        *[join("Flights and planes", 2, "flights.csv", "planes.csv", "polars", on=["tailnum"], returned=planes, text=True)]
+        *[
+            join(
+                "Flights and planes",
+                2,
+                "flights.csv",
+                "planes.csv",
+                "polars",
+                on=["tailnum"],
+                returned=planes,
+                text=True,
+            )
+        ]
         * Path("flights.csv").exists(),
-        join("As-of", 2, "s-asof.csv", "t-asof.csv", extra="--on t>=t --type t=int --on-multiple last", asof=True, returned=["name"]),
+        join(
+            "As-of",
+            2,
+            "s-asof.csv",
+            "t-asof.csv",
+            extra="--on t>=t --type t=int --on-multiple last",
+            asof=True,
+            returned=["name"],
+        ),
         join("Few rows against a saved cache", 2, "s-few.csv", "cache:saved", "duckdb", stored="t.duckdb"),
         Case(
             "Upsert of a tenth",
@@ -109,13 +132,19 @@ def measure(command: list[str]) -> dict[str, Any]:
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(f"{command} failed: {done.stderr}")
-    return {"seconds": seconds, "peak_rss_bytes": 1024 * int(done.stderr.split()[-1]), **json.loads(done.stdout or "{}")}
+    return {
+        "seconds": seconds,
+        "peak_rss_bytes": 1024 * int(done.stderr.split()[-1]),
+        **json.loads(done.stdout or "{}"),
+    }
 
 
 def answer(name: str) -> object:
     """The same for the same rows, in any order and however their decimals are written."""
     table = f"'{name}'" if name.endswith("parquet") else f"read_csv('{name}', all_varchar = true)"
-    columns = [f"{column}::DOUBLE" if column == "amount" else f'"{column}"' for column in duckdb.sql(f"FROM {table}").columns]
+    columns = [
+        f"{column}::DOUBLE" if column == "amount" else f'"{column}"' for column in duckdb.sql(f"FROM {table}").columns
+    ]
     return duckdb.sql(f"SELECT count(*), sum(hash({', '.join(columns)})) FROM {table}").fetchall()[0]
 
 
@@ -133,13 +162,18 @@ def run(case: Case, rounds: int) -> dict[str, Any]:
         subprocess.run(case.reset, shell=True, check=True)
         for engine in random.Random(number).sample(list(case.arms), len(case.arms)):
             trials[engine].append(measure(case.arms[engine]))
-            answers.add(answer(case.outputs[engine]) if case.outputs and number == 0 else trials[engine][-1].get("answer"))
+            answers.add(
+                answer(case.outputs[engine]) if case.outputs and number == 0 else trials[engine][-1].get("answer")
+            )
             # Nobody syncs an output, and the kernel must not write one back during the next trial.
             for output in Path.cwd().glob("out-*"):
                 output.unlink()
         if len(answers - {None}) > 1:
             sys.exit(f"{case.name}: the answers differ: {answers}")
-    medians = {engine: {key: statistics.median(trial[key] for trial in own) for key in own[0] if key != "answer"} for engine, own in trials.items()}
+    medians = {
+        engine: {key: statistics.median(trial[key] for trial in own) for key in own[0] if key != "answer"}
+        for engine, own in trials.items()
+    }
     peer = min((engine for engine in medians if engine != OURS), key=lambda engine: medians[engine]["seconds"])
     ratios = [theirs["seconds"] / ours["seconds"] for theirs, ours in zip(trials[peer], trials[OURS], strict=True)]
     summary = {"name": case.name, "target": case.target, "peer": peer, "ratio": statistics.median(ratios)}
@@ -178,7 +212,9 @@ def main() -> None:
         done = [results[case.name] for case in every_case if case.name in results]
         about = {"rows": options.rows, "versions": {name: version(name) for name in ("duckdb", "polars")}}
         (out / "peers.json").write_text(json.dumps({**about, "cases": done}) + "\n")
-        head = "| Work | Lookaside | Fastest peer | Peer's time / ours (95% interval) | Target |\n|---|---|---|---|---|\n"
+        head = (
+            "| Work | Lookaside | Fastest peer | Peer's time / ours (95% interval) | Target |\n|---|---|---|---|---|\n"
+        )
         (out / "peers.md").write_text(head + "".join(row(result) + "\n" for result in done))
 
 

@@ -42,9 +42,13 @@ def with_polars(task: Task) -> Callable[[], object]:
     def run() -> None:
         source, table = scan(task["source"]), scan(task["table"])
         if "asof" in task:
-            joined = source.sort("t").join_asof(table.sort("t"), on="t", by=task["on"], check_sortedness=False).sort("n")
+            joined = (
+                source.sort("t").join_asof(table.sort("t"), on="t", by=task["on"], check_sortedness=False).sort("n")
+            )
         else:
-            joined = source.join(table.select(task["on"] + task["returned"]), on=task["on"], how="left", maintain_order="left")
+            joined = source.join(
+                table.select(task["on"] + task["returned"]), on=task["on"], how="left", maintain_order="left"
+            )
         if task["out"].endswith("parquet"):
             joined.sink_parquet(task["out"], compression="snappy")
         else:

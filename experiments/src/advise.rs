@@ -234,6 +234,7 @@ pub fn advise(options: &Options) -> Result<String> {
             experiments,
             profile,
             out,
+            rounds: None,
             cache_dir: None,
             cache_disk: None,
             postgres: None,

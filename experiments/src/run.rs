@@ -21,6 +21,9 @@ pub struct Options {
     /// Six rounds, or ten
     #[arg(long, default_value = "quick", value_parser = ["quick", "full"])]
     pub profile: String,
+    /// Instead of the profile's. Fewer than six give no intervals
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<usize>,
     /// The results folder
     #[arg(long, value_name = "DIR", default_value = "lookaside-results")]
     pub out: PathBuf,
@@ -84,7 +87,7 @@ fn manifest(options: &Options, experiments: &[Experiment], dir: &Path) -> Result
         compiler: env!("LAB_COMPILER").into(),
         seed: options.seed,
         profile: options.profile.clone(),
-        rounds: if options.profile == "full" { 10 } else { 6 },
+        rounds: options.rounds.unwrap_or(if options.profile == "full" { 10 } else { 6 }),
         machine: crate::system::describe(dir)?,
         io: String::new(),
         experiments: Vec::new(),

@@ -111,9 +111,10 @@ impl Bench {
         if workload.round_trip_ms > 0.0 && workload.home == Home::Postgres {
             let key = workload.round_trip_ms.to_bits();
             if let std::collections::hash_map::Entry::Vacant(entry) = self.proxies.entry(key) {
- entry.insert(
-                    crate::proxy::delayed(&tables.lookup, Duration::from_secs_f64(workload.round_trip_ms / 1e3))?,
-                );
+                entry.insert(crate::proxy::delayed(
+                    &tables.lookup,
+                    Duration::from_secs_f64(workload.round_trip_ms / 1e3),
+                )?);
             }
             tables.lookup.clone_from(&self.proxies[&key]);
         }

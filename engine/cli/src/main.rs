@@ -48,6 +48,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Build { build, reporting } => observed(reporting, |observer| build.run(observer)),
         Command::Run { job, overrides, reporting } => {
             let job = overrides.applied(Job::from_file(&job)?);
+            let reporting = Reporting { stats: reporting.stats.or(job.stats_file.clone()), ..reporting };
             match observed(reporting, |observer| job.run(observer)) {
                 Err(Error::Closed) if job.steps.iter().any(|step| matches!(step, lookaside::Step::Upsert(_))) => {
                     Err(Error::Failed("the output was closed, so nothing was committed".into()))
@@ -99,7 +100,7 @@ fn observed(reporting: Reporting, run: impl FnOnce(&Observer) -> Result<Stats>) 
     } else {
         ProgressBar::hidden()
     };
-    let (for_notices, for_report) = (bar.clone(), bar.clone());
+    let (for_notices, for_report, report_path) = (bar.clone(), bar.clone(), reporting.stats.clone());
     let report = move |stats: &Stats| {
         for_report.finish_and_clear();
         if !reporting.quiet {
@@ -110,8 +111,12 @@ fn observed(reporting: Reporting, run: impl FnOnce(&Observer) -> Result<Stats>) 
         })
     };
     let on_notice = move |text: &str| for_notices.suspend(|| tell(text));
-    let observer =
-        &Observer { on_notice: Some(Box::new(on_notice)), on_done: Some(Box::new(report)), ..Observer::default() };
+    let observer = &Observer {
+        on_notice: Some(Box::new(on_notice)),
+        on_done: Some(Box::new(report)),
+        report_path,
+        ..Observer::default()
+    };
     let ((running, stopped), bar) = (channel::<()>(), &bar);
     std::thread::scope(|scope| {
         if !bar.is_hidden() {

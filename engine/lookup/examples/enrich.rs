@@ -6,7 +6,8 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchIterator, StringArray};
 use lookaside::{Job, Lookup, Table};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let wanted = RecordBatch::try_from_iter([("customer", Arc::new(StringArray::from(vec!["c-310", "c-999"])) as ArrayRef)])?;
+    let wanted =
+        RecordBatch::try_from_iter([("customer", Arc::new(StringArray::from(vec!["c-310", "c-999"])) as ArrayRef)])?;
     let source = Table::batches(RecordBatchIterator::new([Ok(wanted.clone())], wanted.schema()));
 
     let mut lookup = Lookup::new(Table::new("examples/customers.csv"), &["customer"])?;

@@ -179,6 +179,8 @@ pub struct Observer {
     pub source_rows: AtomicU64,
     /// An estimate, or zero.
     pub expected_source_rows: AtomicU64,
+    /// A file that the caller will write, and that the job therefore must not name.
+    pub report_path: Option<std::path::PathBuf>,
     /// Told at once of anything that keeps the run waiting.
     pub on_notice: Listener<str, ()>,
     /// Told of the outcome after the commit, and before an upsert counts as finished.

@@ -23,6 +23,8 @@
 mod data;
 mod error;
 mod found;
+#[cfg(test)]
+mod fuzz;
 mod index;
 mod io;
 mod load;

@@ -19,12 +19,20 @@ pub struct Reader<'a, P> {
     pub data: P,
 }
 
+/// The subtrees that a probe has gone past, and that may hold its rows too.
+#[derive(Clone, Copy, PartialEq)]
+enum Passed {
+    None,
+    /// With its level. The probe goes down that one in a later round, along with others.
+    One(PageId, u8),
+    Several,
+}
+
 /// A probe on its way down.
 #[derive(Clone, Copy)]
 struct Descent {
     probe: u32,
-    /// Whether no subtree has been passed over that may hold its rows too.
-    alone: bool,
+    passed: Passed,
 }
 
 /// Searches a group of nodes in lock step, each for its own key.
@@ -61,17 +69,31 @@ impl<P: Pages> Reader<'_, P> {
         };
         let (mut descents, mut walks) = (Vec::with_capacity(range.len()), Vec::new());
         for probe in range {
-            if is_long(probe) { walks.push(probe) } else { descents.push(Descent { probe: probe as u32, alone: true }) }
+            if is_long(probe) {
+                walks.push(probe)
+            } else {
+                descents.push(Descent { probe: probe as u32, passed: Passed::None })
+            }
         }
         let mut pages = vec![self.shape.root; descents.len()];
         let is_unique = probes.is_exact() && !self.shape.has_duplicates && probes.reaches.is_empty();
-        for level in (0..self.shape.height).rev() {
-            let mut below = (Vec::with_capacity(descents.len()), Vec::with_capacity(descents.len()));
-            self.index.visit(&pages, |group| {
-                let mut step = Step { probes, descents: &descents, found, below: &mut below, walks: &mut walks };
-                if is_unique { step.unique(group, level == 0) } else { step.spans(group, level == 0) }
-            })?;
-            (descents, pages) = below;
+        let mut later: Vec<(u32, PageId, u8)> = Vec::new();
+        while !descents.is_empty() || !later.is_empty() {
+            let resumed = std::mem::take(&mut later);
+            for level in (0..self.shape.height).rev() {
+                for &(probe, page, _) in resumed.iter().filter(|resumed| resumed.2 == level) {
+                    descents.push(Descent { probe, passed: Passed::None });
+                    pages.push(page);
+                }
+                let mut below = (Vec::with_capacity(descents.len()), Vec::with_capacity(descents.len()));
+                self.index.visit(&pages, |group| {
+                    let (below, later, walks) = (&mut below, &mut later, &mut walks);
+                    let mut step = Step { probes, descents: &descents, found, below, later, walks };
+                    if is_unique { step.unique(group, level == 0) } else { step.spans(group, level) }
+                })?;
+                (descents, pages) = below;
+            }
+            descents.clear();
         }
         walks.into_iter().try_for_each(|probe| self.walk(probes, probe, found))?;
         self.fetch(found)
@@ -141,7 +163,8 @@ struct Step<'a> {
     descents: &'a [Descent],
     found: &'a mut Found,
     below: &'a mut (Vec<Descent>, Vec<PageId>),
-    /// The probes whose rows do not lie in one leaf.
+    later: &'a mut Vec<(u32, PageId, u8)>,
+    /// The probes whose rows lie in too many places for that.
     walks: &'a mut Vec<usize>,
 }
 
@@ -170,38 +193,68 @@ impl Step<'_> {
         }
     }
 
-    fn spans(&mut self, group: &[Wanted], is_bottom: bool) {
+    /// Sends a probe that wants more rows on to where it has not looked.
+    fn go_on(&mut self, descent: Descent) {
+        match descent.passed {
+            Passed::None => {}
+            Passed::One(page, level) => self.later.push((descent.probe, page, level)),
+            Passed::Several => self.walks.push(descent.probe as usize),
+        }
+    }
+
+    fn spans(&mut self, group: &[Wanted], level: u8) {
+        let is_bottom = level == 0;
         let (probes, nodes) = (self.probes, &nodes(group)[..group.len()]);
         let probe_of = |member: usize| self.descents[group[member].0].probe as usize;
         let (ends, count) =
             if probes.is_exact() { (&probes.keys, Count::AtMost) } else { (&probes.ends, Count::Below) };
-        let lows = count_together(nodes, |member| probes.keys.get(probe_of(member)), Count::Below);
-        let highs = count_together(nodes, |member| ends.get(probe_of(member)), count);
+        // A probe for one row needs only the end at which it starts, until it comes to a leaf.
+        let wants_one = probes.limit == 1 && probes.reaches.is_empty();
+        let [skips_low, skips_high] =
+            [probes.reverse, !probes.reverse].map(|is_far_end| wants_one && !is_bottom && is_far_end);
+        let lows = if skips_low {
+            [0; GROUP]
+        } else {
+            count_together(nodes, |member| probes.keys.get(probe_of(member)), Count::Below)
+        };
+        let highs =
+            if skips_high { [0; GROUP] } else { count_together(nodes, |member| ends.get(probe_of(member)), count) };
         for (member, node) in nodes.iter().enumerate() {
             let (descent, probe) = (self.descents[group[member].0], probe_of(member));
-            let is_endless = !probes.is_exact() && ends.get(probe).is_empty();
-            let mut entries = candidates(node, lows[member], if is_endless { node.len() } else { highs[member] });
+            let is_endless = skips_high || (!probes.is_exact() && ends.get(probe).is_empty());
+            let (low, high) = (lows[member], if is_endless { node.len() } else { highs[member] });
+            let mut entries = candidates(node, low, high);
             let mut next = || node.next_reaching(&mut entries, probes.reach(probe), probes.reverse);
             if !is_bottom {
-                match next() {
-                    Some(child) => {
-                        self.below.0.push(Descent { alone: descent.alone && next().is_none(), ..descent });
-                        self.below.1.push(node.target(child).page);
-                    }
-                    None if descent.alone => {}
-                    None => self.walks.push(probe),
-                }
+                let Some(child) = next() else {
+                    self.go_on(descent);
+                    continue;
+                };
+                let passed = match (next(), descent.passed) {
+                    (None, passed) => passed,
+                    (Some(other), Passed::None) if next().is_none() => Passed::One(node.target(other).page, level - 1),
+                    _ => Passed::Several,
+                };
+                self.below.0.push(Descent { passed, ..descent });
+                self.below.1.push(node.target(child).page);
                 continue;
             }
-            let (start, room) = (self.found.ids.len(), self.found.room());
+            // A probe's rows lie together, so those of an earlier round are listed again.
+            let (start, room, (earlier, count)) = (self.found.ids.len(), self.found.room(), self.found.probes[probe]);
+            self.found.ids.extend_from_within(earlier as usize..(earlier + count) as usize);
             let targets = std::iter::from_fn(next).map(|entry| node.target(entry));
-            self.found.ids.extend(targets.take(probes.limit.min(room + 1)));
+            self.found.ids.extend(targets.take(probes.limit.min(room + 1).saturating_sub(count as usize)));
             let len = self.found.ids.len() - start;
-            if len <= room && (descent.alone || len == probes.limit) {
-                self.found.probes[probe] = (start as u32, len as u32);
-            } else {
+            // A leaf that has an entry beyond the span's far end is the last that matters.
+            let is_last = if probes.reverse { low > 0 } else { high < node.len() };
+            if len > room {
                 self.found.ids.truncate(start);
-                if len > room { self.found.probes[probe] = (0, TOO_MUCH) } else { self.walks.push(probe) }
+                self.found.probes[probe] = (0, TOO_MUCH);
+            } else {
+                self.found.probes[probe] = (start as u32, len as u32);
+                if !is_last && len < probes.limit {
+                    self.go_on(descent);
+                }
             }
         }
     }

@@ -17,6 +17,7 @@ impl Store {
     /// Once random reads have fetched a good part of a store that fits, reading the rest in order is the cheaper way.
     fn read_rest_if_cheaper(&mut self) -> Result<()> {
         if self.fits() && self.data.stats().misses as usize * 2 > self.data.live_pages() {
+            self.balance()?;
             self.index.read_all()?;
             self.data.read_all()?;
         }

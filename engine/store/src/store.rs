@@ -9,7 +9,7 @@ use crate::index::scan::{Scan, Span};
 use crate::index::search::complete_key;
 use crate::index::{Reach, Shape, inline_key_bytes, node};
 use crate::io::{Disk, DiskFile};
-use crate::memory::{BLOCK_BYTES, Reservation, release_idle_blocks};
+use crate::memory::{BLOCK_BYTES, Reservation};
 use crate::page::{PageId, PageSize, RowId};
 use crate::pager::{PageFile, Pager};
 use crate::pool::{Eviction, Pool, PoolStats};
@@ -59,6 +59,8 @@ pub struct Store {
     memory: Reservation,
     /// The part of `memory` that a sorter or a sweep holds for now.
     lent_bytes: usize,
+    /// Whether the data pool is kept small though the store would fit.
+    is_held_back: bool,
     cursor: Cursor,
     rows: (Vec<u8>, Vec<u8>),
 }
@@ -86,8 +88,20 @@ impl Store {
         let shape = Shape { has_reach: config.has_reach, ..Shape::default() };
         let (disk, cursor, rows) = (disk.clone(), Cursor::default(), Default::default());
         let (tail, definition) = (None, None);
-        let mut store =
-            Self { disk, config, shape, index, data, tail, definition, memory, lent_bytes: 0, cursor, rows };
+        let mut store = Self {
+            disk,
+            config,
+            shape,
+            index,
+            data,
+            tail,
+            definition,
+            memory,
+            lent_bytes: 0,
+            is_held_back: false,
+            cursor,
+            rows,
+        };
         store.balance()?;
         Ok(store)
     }
@@ -118,6 +132,7 @@ impl Store {
         let index = index.min(frames.max(per_block));
         let for_data = whole_blocks(frames.saturating_sub(index));
         let data = fixed[1].map_or(for_data, |data| if self.lent_bytes > 0 { data.min(for_data) } else { data });
+        self.is_held_back = false;
         self.data.set_capacity(data)?;
         self.index.set_capacity(index).map(drop)
     }
@@ -126,15 +141,19 @@ impl Store {
         self.memory.bytes()
     }
 
-    /// The budget with which the whole store would stay in memory.
-    pub fn resident_bytes(&self) -> usize {
-        let frames = self.index.live_pages() + self.data.live_pages() + 6 * self.config.page_size.per_block();
-        Self::OVERHEAD_BYTES + self.table_bytes() + (frames + frames / 15) * self.frame_bytes()
-    }
-
     /// Whether the pools have room for every page.
     pub fn fits(&self) -> bool {
-        [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
+        self.is_held_back || [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
+    }
+
+    /// Leaves the data pages to the kernel's cache until they turn out to be wanted often. Fresh memory costs more
+    /// than a second read from there does.
+    pub fn start_small(&mut self) -> Result<()> {
+        if self.fits() && self.config.data_pool_bytes.is_none() && self.disk.stats().direct_files == 0 {
+            self.data.set_capacity(self.data.capacity().min((4 << 20) / self.config.page_size.bytes()))?;
+            self.is_held_back = true;
+        }
+        Ok(())
     }
 
     pub fn data_pages(&self) -> usize {
@@ -143,20 +162,6 @@ impl Store {
 
     pub fn has_duplicates(&self) -> bool {
         self.shape.has_duplicates
-    }
-
-    /// Gives up the part of the budget that the store, as it now is, has no use for.
-    pub fn release_spare_memory(&mut self) -> Result<()> {
-        let fixed = self.config.index_pool_bytes.unwrap_or(0) + self.config.data_pool_bytes.unwrap_or(0);
-        let kept = self.resident_bytes() + fixed + fixed / 32;
-        drop(self.memory.split(self.memory.bytes().saturating_sub(kept)));
-        release_idle_blocks();
-        self.balance()
-    }
-
-    pub fn add_memory(&mut self, memory: Reservation) -> Result<()> {
-        self.memory.merge(memory);
-        self.balance()
     }
 
     /// Keeps the pools out of `bytes` of the budget, until called again.

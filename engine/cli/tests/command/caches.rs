@@ -148,7 +148,11 @@ fn caches_of_format_one_open_whole_and_other_files_are_left_alone() {
     scratch.shell(&format!("cp -r {fixtures} caches; mv caches/*.jsonl .")).ok();
     for name in ["static", "dynamic"] {
         scratch.run(&format!("cache verify {name}")).ok();
-        scratch.shell(&format!("(echo k; cut -d'\"' -f4 {name}.jsonl) > keys.csv")).ok();
+        let key = |line: &str| format!("{}\n", line.parse::<serde_json::Value>().unwrap()["k"].as_str().unwrap());
+        scratch.write(
+            "keys.csv",
+            scratch.read(&format!("{name}.jsonl")).lines().map(key).fold("k\n".to_owned(), |all, key| all + &key),
+        );
         assert!(
             scratch.run(&format!("join keys.csv cache:{name} --on k --output-format jsonl")).says(0, &["reused"]).out
                 == scratch.read(&format!("{name}.jsonl"))

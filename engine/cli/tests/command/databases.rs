@@ -208,3 +208,22 @@ fn an_upsert_with_a_target_fails_cleanly_and_survives_a_kill_at_every_step() {
         assert!(scratch.read("o.csv").ends_with("c,5,8,1\n"));
     }
 }
+
+#[test]
+fn one_sqlite_file_is_read_and_written_and_cannot_quietly_alter_keys() {
+    let database = Database {
+        scratch: Scratch::with(&[("s.csv", "k,v\n007,a\nA,b\n")]),
+        url: "sqlite:d.db".into(),
+        is_postgres: false,
+    };
+    database.execute("CREATE TABLE n (k string, v text); CREATE TABLE r (k text PRIMARY KEY ON CONFLICT REPLACE COLLATE NOCASE, v text); INSERT INTO r VALUES ('a', 'old')");
+    let run = |arguments: &str| database.scratch.run(arguments);
+    run("join s.csv sqlite:d.db --lookup-table r --on k -o sqlite:d.db --output-table o").ok();
+    assert_eq!(database.dump("SELECT k FROM o"), "k\n007\nA\n");
+    run("join s.csv sqlite:d.db --lookup-table r --on k -o d.db --output-format csv").says(2, &["overwrite"]);
+    run("upsert s.csv --key k --target sqlite:d.db --target-table n").says(1, &["007"]);
+    run("upsert s.csv --key k --target sqlite:d.db --target-table R").says(1, &["constraint"]);
+    assert_eq!(database.dump("SELECT * FROM r"), "k,v\na,old\n");
+    run("build <(cat s.csv; echo A,c) --key k --cache twice").ok();
+    run("upsert s.csv --key k --cache twice").says(1, &["duplicate"]);
+}

@@ -14,6 +14,7 @@ fn files_as_people_save_them_give_the_clean_result() {
         "k\tn\n1\tx\n\n2\ty\n\t\n",
         "k|n\r1|x\r2|y\r",
         "sep=;\nk;n\n1;x\n2;y\n",
+        "K\nk;n\n1;x\n2;y\n",
         "Sales\n\n\"k\",\"n\"\r\n\"1\",\"x\"\r\n\"2\",\"y\"",
     ];
     for bytes in
@@ -34,7 +35,8 @@ fn files_as_people_save_them_give_the_clean_result() {
 #[test]
 fn what_is_ambiguous_is_refused_with_its_cause() {
     let scratch = Scratch::with(&[TABLE, ("d.csv", "k,v\n2024-04-03,x\n")]);
-    let cases: [(&[u8], &str, &[&str]); 7] = [
+    let cases: [(&[u8], &str, &[&str]); 8] = [
+        (b"k\n1,x\n", "t.csv", &["line 2", "cells"]),
         (b"k,n\n1,caf\xe9\n", "t.csv", &["line 2", "--encoding"]),
         (b"k,n\n1,\"x\n2,y\n", "t.csv", &["line 2", "never closed"]),
         (b"k,n\n1,\"x\ny\"\n2,\"a\"b\n", "t.csv", &["line 4", "closing quote"]),
@@ -115,4 +117,14 @@ fn input_past_a_limit_is_refused_under_a_cap_on_memory() {
     capped(&nested(120)).ok();
     [200, 9000].into_iter().for_each(|depth| drop(capped(&nested(depth)).says(2, &["128"])));
     capped(&format!("t.csv --when 'k{} > 0'", "+1".repeat(9000))).says(2, &["128"]);
+}
+
+#[test]
+fn what_would_quietly_go_wrong_is_refused() {
+    let scratch = Scratch::with(&[TABLE, ("twice.csv", "k,v\n1,NA\n1,\n")]);
+    for options in ["--stats t.csv", "-o o.csv --stats o.csv", "-o o.xlsx", "--filter 'TRIM(k) > TRIM(v)'"] {
+        scratch.run(&format!("join t.csv t.csv --on k {options}")).says(2, &[]);
+    }
+    assert_eq!(scratch.read("t.csv"), TABLE.1);
+    scratch.run("join t.csv twice.csv --on k --null NA").ok();
 }

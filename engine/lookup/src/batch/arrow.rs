@@ -149,6 +149,9 @@ pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
 
 /// Scalars as Arrow prints them, and nested values as JSON.
 pub fn to_text(array: &ArrayRef) -> Result<Cells> {
+    if *array.data_type() == DataType::Date64 {
+        return to_text(&cast(array, &DataType::Date32)?);
+    }
     let (mut builder, nulls) = (CellsBuilder::default(), array.logical_nulls());
     let mut each_value = |write: &mut dyn FnMut(usize, &mut Vec<u8>) -> Result<()>| {
         (0..array.len()).try_for_each(|row| match &nulls {

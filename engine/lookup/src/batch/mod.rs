@@ -12,6 +12,7 @@ pub use field::{Field, Form, MOST_COLUMNS, Names, check_column_count, schema};
 use lookaside_store::varint;
 
 use crate::Result;
+use crate::error::Doing;
 
 #[derive(Clone)]
 pub enum Column {
@@ -33,7 +34,11 @@ impl Column {
         if field.form == Form::Json {
             return Ok(arrow::unquote_json(&self.cells()?));
         }
-        if field.holds_text() { self.cells() } else { arrow::to_text(&self.array(field)?) }
+        if field.holds_text() {
+            self.cells()
+        } else {
+            arrow::to_text(&self.array(field)?).doing("write out the column", &field.name)
+        }
     }
 
     /// The values as text, with null for the field's null markers.

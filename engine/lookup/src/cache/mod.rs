@@ -114,8 +114,9 @@ impl Cache {
         self.layout.parts().zip(&saved.definition.zones).for_each(|(part, &seen)| part.operand.zones.add(seen));
         self.reader.lock().take();
         let age = humantime::format_duration(std::time::Duration::from_secs(saved.definition.age().as_secs()));
-        let (store, remark) =
-            (SharedStore::new(saved.store(context.budget, memory)?), Some(format!("{:?}, {age} old", saved.name)));
+        let mut store = saved.store(context.budget, memory)?;
+        store.start_small()?;
+        let (store, remark) = (SharedStore::new(store), Some(format!("{:?}, {age} old", saved.name)));
         Ok(Opened { store, stored, fits: false, usage: CacheUse::Reused, remark, was_sorted_here: false, seconds: 0.0 })
     }
 
@@ -155,7 +156,7 @@ impl Cache {
             }
             Ok(None) => Ok(Err(None)),
             Err(_) if options.recache && options.discard_upserts => Ok(Err(Some("it was damaged".to_owned()))),
-            Err(error) if options.recache => {
+            Err(error) if options.recache && error.to_string().ends_with("--recache") => {
                 Err(crate::error::failed!("{error} --discard-upserts, since it cannot say whether it holds any"))
             }
             Err(error) => Err(error),

@@ -100,9 +100,10 @@ fn spellings(text: &str, key_type: &str) -> Vec<Value> {
 
 impl Connection for Sqlite {
     fn table(&mut self, name: &str) -> Result<(String, bool)> {
-        let query = "SELECT count(*) FROM sqlite_schema WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE";
-        let exists = self.connection.query_row(query, [name], |row| row.get(0)).doing("read", &self.name)?;
-        Ok((format!("main.{}", identifier(name)), exists))
+        let query = "SELECT max(name) FROM sqlite_schema WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE";
+        let found: Option<String> =
+            self.connection.query_row(query, [name], |row| row.get(0)).doing("read", &self.name)?;
+        Ok((format!("main.{}", identifier(found.as_deref().unwrap_or(name))), found.is_some()))
     }
 
     /// A declared type binds nothing, so the first rows have a say. Text in a key column is looked for everywhere.

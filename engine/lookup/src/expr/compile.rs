@@ -101,6 +101,18 @@ impl Scope<'_> {
     }
 }
 
+/// Whether the node's text is a column's, changed in some way but not cast.
+fn reads_a_column(node: &Node) -> bool {
+    match node {
+        Node::Column(_) | Node::Call { .. } => true,
+        Node::Apply(Function::Cast(..), _) | Node::Constant(_) | Node::Junction(..) => false,
+        Node::Apply(_, operands) | Node::Coalesce(operands) => operands.iter().any(reads_a_column),
+        Node::Case(branches, otherwise) => {
+            branches.iter().any(|branch| reads_a_column(&branch.1)) || reads_a_column(otherwise)
+        }
+    }
+}
+
 fn too_deep() -> crate::Error {
     usage!("the expression is nested more than {MOST_DEPTH} deep, which is the limit")
 }
@@ -343,7 +355,7 @@ impl Compiler<'_> {
             other => return Err(usage!("the operator {other} is not supported")),
         };
         let is_untyped = |(node, field): (&Node, &Option<Field>)| {
-            matches!(node, Node::Column(_))
+            reads_a_column(node)
                 && field.as_ref().is_some_and(|field| field.declared.is_none() && field.kind() == Kind::Text)
         };
         if matches!(function, Function::Compare(operator) if operator.is_range())

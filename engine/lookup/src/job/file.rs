@@ -183,6 +183,7 @@ impl Job {
         let mut top = file.section(document.get_ref(), 0, &["lookup", "column"])?;
         let source = top.required("source")?;
         let mut job: Self = top.take_options(Some(source))?;
+        job.stats_file = top.take_one::<String>("stats", "one path")?.map(|path| folder.join(path));
         top.finish()?;
         job.source = job.source.relative_to(folder);
         job.output.output = job.output.output.map(|table: Table| table.relative_to(folder));

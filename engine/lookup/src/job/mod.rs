@@ -116,6 +116,9 @@ pub struct Job {
     pub tuning: Tuning,
     #[arg(skip)]
     pub steps: Vec<Step>,
+    /// Where a job file asks for the stats to go. Writing them is left to the caller.
+    #[arg(skip)]
+    pub stats_file: Option<std::path::PathBuf>,
     /// Where each step stands in a job file, for messages.
     #[arg(skip)]
     places: Vec<String>,
@@ -123,8 +126,8 @@ pub struct Job {
 
 impl Job {
     pub fn new(source: Table) -> Self {
-        let (output, read, source_options, tuning, steps, places) = Default::default();
-        Self { source, output, read, source_options, tuning, steps, places }
+        let (output, read, source_options, tuning, steps, stats_file, places) = Default::default();
+        Self { source, output, read, source_options, tuning, steps, stats_file, places }
     }
 
     pub fn lookup(mut self, lookup: Lookup) -> Self {

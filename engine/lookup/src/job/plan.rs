@@ -29,6 +29,8 @@ pub struct Planner<'a> {
     /// An unconnected lookup has one for each list of argument types that it is called with.
     pub calls: Vec<(lookup::Stage, Vec<Field>)>,
     pub caches: Vec<Cache>,
+    /// The lookup tables in databases, each with a snapshot open.
+    pub databases: Vec<std::sync::Arc<crate::db::DatabaseTable>>,
     /// Whether each of the job's `--type` options has named a column.
     used_types: Vec<bool>,
     /// How many rows the source may have.
@@ -59,7 +61,16 @@ impl Job {
 impl<'a> Planner<'a> {
     pub fn new(job: &'a Job, budget: &'a Budget, source_rows: Option<u64>) -> Self {
         let used_types = vec![false; job.read.types.len()];
-        Self { job, budget, stages: Vec::new(), calls: Vec::new(), caches: Vec::new(), used_types, source_rows }
+        Self {
+            job,
+            budget,
+            stages: Vec::new(),
+            calls: Vec::new(),
+            caches: Vec::new(),
+            databases: Vec::new(),
+            used_types,
+            source_rows,
+        }
     }
 
     fn declare(&mut self, fields: &mut [Field], types: &[TypeOption]) -> Result<()> {
@@ -296,6 +307,7 @@ impl<'a> Planner<'a> {
         let (plan, layout) =
             Plan::new(Side { fields: &source_fields, ..source }, table, &lookup.options, &lookup.keys, circumstances)?;
 
+        self.databases.extend(reader.as_ref().and_then(|reader| reader.database.clone()));
         let database = reader.as_ref().and_then(|reader| reader.database.clone()).filter(|_| !is_kept);
         let uncached = database.map(|database| Uncached::plan(database, &plan, &lookup.options)).transpose()?.flatten();
         let may_stay_uncached = uncached.as_ref().is_some_and(|uncached| uncached.suits(self.source_rows));

@@ -82,8 +82,8 @@ impl Pipeline<'_> {
 }
 
 /// Refuses what would wait on itself or write one file twice, and a cache disk that is not its own.
-fn check_surroundings(job: &Job) -> Result<()> {
-    let (mut tables, mut rejects, mut dynamic) = (vec![&job.source], Vec::new(), Vec::new());
+fn check_surroundings(job: &Job, observer: &Observer) -> Result<()> {
+    let (mut tables, mut rejects, mut dynamic) = (vec![&job.source], Vec::from_iter(&observer.report_path), Vec::new());
     let mut kept: Vec<_> = job.lookups().filter_map(|lookup| lookup.cache.cache.as_ref()).collect();
     for step in &job.steps {
         match step {
@@ -122,13 +122,22 @@ fn check_surroundings(job: &Job) -> Result<()> {
     if matches!(job.source, Table::Standard) && tables[1..].iter().any(|table| matches!(table, Table::Standard)) {
         return Err(usage!("the source and a lookup table cannot both be standard input"));
     }
+    let is_overwritten = |table: &&&Table| matches!((table, &job.output.output), (Table::Sqlite(_), Some(file @ Table::File(_))) if file.identity() == table.identity());
+    if let Some(database) = tables.iter().find(is_overwritten) {
+        return Err(usage!(
+            "the output would overwrite {database}; to add a table to it, give -o {database} --output-table NAME"
+        ));
+    }
     let others = tables.iter().copied().chain(&job.output.output).filter(|table| table.path().is_some());
     let mut files: HashSet<_> = others.map(Table::identity).collect();
     if let Some(path) = rejects
         .iter()
         .find(|path| !path.starts_with("/dev") && !files.insert(Table::File(path.to_path_buf()).identity()))
     {
-        return Err(usage!("--rejects {} would overwrite another file of this job", path.display()));
+        return Err(usage!(
+            "{} is another file of this job too, which --rejects or --stats would overwrite",
+            path.display()
+        ));
     }
     let streams = [Path::new("/proc/self/fd/0"), Path::new("/proc/self/fd/1")];
     let paths = tables
@@ -174,7 +183,7 @@ fn share_memory(budget: &Budget, caches: &mut [Cache], others: usize) -> Result<
 
 pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
-    check_surroundings(job)?;
+    check_surroundings(job, observer)?;
     let (budget, identity, options) = (Budget::new(&job.tuning)?, run_identity(job), &job.source_options);
     let (db_table, db_sql) = (options.source_table.clone(), options.source_sql.clone());
     let source =
@@ -196,7 +205,7 @@ pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result
         None => crate::write::open(&job.output, &fields, &budget)?,
     };
     let calls: Vec<_> = std::mem::take(&mut planner.calls).into_iter().map(|call| call.0).collect();
-    let Planner { stages, mut caches, .. } = planner;
+    let Planner { stages, mut caches, databases, .. } = planner;
     let upserts: Vec<_> = stages
         .iter()
         .filter_map(|stage| if let Stage::Upsert(stage) = stage { Some(&**stage) } else { None })
@@ -235,12 +244,17 @@ pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result
         context.note_skipped_lines(&context.origin);
         phase(&mut stats, "probe");
         stats.lookups = lookup_stats(job, &stages, &calls, &context)?;
+        // SQLite lets nobody commit while a snapshot of the same file is open.
+        databases
+            .iter()
+            .filter(|table| !table.is_remote)
+            .try_for_each(|table| table.connection.lock().execute("COMMIT").map(drop))?;
         commit(&stages, &*sink, &upserts, &budget)?;
     }
     phase(&mut stats, "finish");
     let stats = Stats { notes: context.notes.lock().clone(), ..stats }.completed(&budget, started);
     upserts.iter().for_each(|stage| stage.close());
-    drop((sink, calls, caches));
+    drop((sink, calls, caches, databases));
     observer.on_done.iter().try_for_each(|report| report(&stats))?;
     upserts
         .iter()
@@ -356,7 +370,7 @@ pub fn build(build: &CacheBuild, observer: &Observer) -> Result<Stats> {
         Names::all(&build.returned).map(|column| Renaming { column: column.into(), new_name: None }).collect(),
     )];
     let (job, budget) = (Job { read, tuning: tuning.clone(), ..Job::new(table) }, Budget::new(&tuning)?);
-    check_surroundings(&job)?;
+    check_surroundings(&job, observer)?;
     let mut planner = Planner::new(&job, &budget, None);
     let stage = planner.lookup(&lookup, None)?;
     planner.check_types_were_used()?;

@@ -1,10 +1,10 @@
 //! From a lookup's options to how its table is cached and how a source row asks for its matches.
 
 use crate::Result;
-use crate::batch::{Column, Field, Names, row};
+use crate::batch::{Batch, Column, Field, Form, Names, row};
 use crate::cache::{Layout, OnNull, Part};
 use crate::error::usage;
-use crate::key::{Kind, Operand};
+use crate::key::{Kind, Operand, Type};
 use crate::options::{self, KeyOptions, LookupOptions, NullBounds, OnMultiple, Operator};
 
 /// One side of the lookup.
@@ -214,9 +214,28 @@ impl Plan {
                 .and_then(|column| returned.iter().position(|returned| returned.0 == column));
             let place = names.find(&default.column).or_else(|error| in_table.ok_or(error))?;
             let (text, field) = (Column::Cells([Some(&default.value)].into_iter().collect()), &returned[place].1);
-            let cells = text
-                .converted(&Field::text(""), field)
-                .and_then(|cells| Column::Cells(cells.clone()).array(field).map(|_| cells));
+            let cells = text.converted(&Field::text(""), field);
+            // A cast may round, and the value as it comes out must be the one that was asked for.
+            let cells = cells.and_then(|cells| {
+                let written = Column::Arrow(Column::Cells(cells.clone()).array(field)?)
+                    .text(&Field { form: Form::Native, ..field.clone() })?;
+                let both = Column::Cells([Some(default.value.as_bytes()), written.get(0)].into_iter().collect());
+                let kind = Some(field.own_kind())
+                    .filter(|kind| *kind == Kind::Decimal || kind.is_time())
+                    .unwrap_or(Kind::Text);
+                let (declared, timezone) = (Some(Type { kind, format: None }), Some("UTC".into()));
+                let operand = Operand::alone(
+                    &[Field { declared, ..Field::text("") }],
+                    0,
+                    &KeyOptions { timezone, ..KeyOptions::default() },
+                )?;
+                let encoded = operand.encode(&Batch::numbered(vec![both], 1, 2))?.values;
+                if kind == Kind::Text || encoded.get(0) == encoded.get(1) {
+                    Ok(cells)
+                } else {
+                    Err(usage!("{:?} does not fit the column's type, {}", default.value, field.data_type))
+                }
+            });
             values[place] = cells.map_err(|error| usage!("--default: {error}"))?.get(0).map(<[u8]>::to_vec);
         }
         let mut out = Vec::new();

@@ -187,7 +187,8 @@ impl<'a> Resolver<'a> {
         }
         let [first, other] = [first, other].map(|stored| row::cells(stored).collect::<Vec<_>>());
         for (&place, (_, field)) in self.places.iter().zip(&self.stage.plan.returned) {
-            let values = [&first, &other].map(|cells| cells.get(place).copied().flatten());
+            let values =
+                [&first, &other].map(|cells| cells.get(place).copied().flatten().filter(|cell| !field.is_marker(cell)));
             if values[0] != values[1] {
                 let texts = Column::Cells(values.into_iter().collect()).text(field)?;
                 let [a, b] = [0, 1].map(|row| texts.get(row).map_or("null".into(), shown));

@@ -45,7 +45,10 @@ fn candidate(sample: &[u8], dialect: Dialect, wanted: &[String]) -> Result<Optio
         }
     }
     let filled = |row: &Candidate| row.names.iter().filter(|name| !name.trim().is_empty()).count();
-    let header = rows.iter().position(|row| row.holds_wanted);
+    // A lone name above a wider row that has it too is a title.
+    let wider = rows.iter().position(|row| row.holds_wanted && filled(row) > 1 && !wanted.is_empty());
+    let header = wider.filter(|&wider| rows[..wider].iter().all(|title| title.names.len() == 1 || !title.holds_wanted));
+    let header = header.or(rows.iter().position(|row| row.holds_wanted));
     let header = header.filter(|&header| rows[..header].iter().all(|title| filled(title) < filled(&rows[header])));
     let mut rows = rows.into_iter().skip(header.unwrap_or(0));
     Ok(rows
@@ -91,14 +94,10 @@ pub fn read(chunks: &mut Chunks, input: &Input, format: Format, wanted: &[&str])
             .collect();
         let problem = outcomes[0].as_ref().err().copied();
         let mut candidates: Vec<_> = outcomes.into_iter().flatten().flatten().collect();
-        // A title that is just a column's name must not hide the header below it, nor must a wrong delimiter.
+        // A header of one cell shows no delimiter, so then the usual one stands.
         let rank = |header: &Candidate| {
-            (
-                !header.holds_wanted,
-                header.names.len() == 1 && !(header.fits_rows && !wanted.is_empty() && header.holds_wanted),
-                header.bytes.start,
-                !header.fits_rows,
-            )
+            let is_lone = header.names.len() == 1;
+            (!header.holds_wanted, is_lone, header.bytes.start, !is_lone && !header.fits_rows)
         };
         candidates.sort_by_key(rank);
         // A pipe may be slow to give more than its header, and caches can be built meanwhile.

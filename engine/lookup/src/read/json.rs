@@ -112,7 +112,11 @@ fn each_object<'a>(
         let mut parser = serde_json::Deserializer::from_str(text);
         let parsed = parser.deserialize_map(Members(&mut members)).and_then(|()| parser.end());
         parsed.map_err(|error| {
-            failed!("{}: {}", origin.at(line), error.to_string().replace("at line 1 column", "at column"))
+            failed!(
+                "{}: {}",
+                origin.at(line),
+                error.to_string().replace(" at line 1 column 0", "").replace("at line 1 column", "at column")
+            )
         })?;
         visit(line, &members)?;
     }

@@ -71,11 +71,14 @@ impl Stage {
             (Some(writer), None) => writer.empty_store(config, memory)?,
             (None, _) => Store::temporary(&context.budget.disk, config, memory)?,
         };
+        let table =
+            state.from.as_ref().map_or_else(|| format!("the cache {:?}", self.name), |from| from.origin.name.clone());
         if let Some(from) = state.from.take() {
             let highest;
             (store, highest) = self.columns.fill(store, from, context)?;
             state.highest = state.highest.max(highest);
         }
+        self.columns.check_unique(&mut store, &table)?;
         state.store = Some(store);
         state.stats.build_seconds = started.elapsed().as_secs_f64();
         Ok(())

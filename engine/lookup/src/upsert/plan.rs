@@ -128,6 +128,16 @@ impl Stage {
             (Some(saved), _) => saved.definition.stored_fields(),
             (_, Some(from)) => {
                 let names = Names::new(&from.fields, &from.origin.name);
+                let is_extra = |field: &&Field| {
+                    options.from.is_some() && own.iter().all(|own| Names::loose(&own.name) != Names::loose(&field.name))
+                };
+                if let Some(extra) = from.fields.iter().find(is_extra) {
+                    return Err(usage!(
+                        "{} has a column {:?} that the source lacks; a dynamic cache has the source's columns and the --sequence",
+                        from.origin.name,
+                        extra.name
+                    ));
+                }
                 names.declare(&mut from.fields, &general.types, false)?;
                 own.iter()
                     .map(|field| Ok(Field { nulls: Vec::new(), ..from.fields[names.find(&field.name)?].clone() }))
@@ -318,7 +328,11 @@ impl Columns {
                 })
             }))
         };
-        let (mut store, _) = load(store, &self.layout, &origin, Box::new(converted), context.budget.threads, context)?;
+        let (store, _) = load(store, &self.layout, &origin, Box::new(converted), context.budget.threads, context)?;
+        Ok((store, highest.load(Relaxed)))
+    }
+
+    pub fn check_unique(&self, store: &mut Store, table: &str) -> Result<()> {
         let mut previous = Vec::new();
         if store.has_duplicates() {
             store.for_each::<Error>(|key, stored, _| {
@@ -336,11 +350,11 @@ impl Columns {
                 let texts: Vec<_> = values().flatten().map(|text| shown(text.get(0).unwrap_or_default())).collect();
                 Err(failed!(
                     "{} has duplicate keys, such as {}; a dynamic cache needs one row for each",
-                    origin.name,
+                    table,
                     texts.join(", ")
                 ))
             })?;
         }
-        Ok((store, highest.load(Relaxed)))
+        Ok(())
     }
 }

@@ -10,9 +10,10 @@ use arrow_schema::DataType;
 use crate::Result;
 use crate::batch::{Batch, CellsBuilder, Column, Field, Names};
 use crate::budget::Budget;
-use crate::cache::Layout;
+use crate::cache::{Layout, Part};
 use crate::db::{DatabaseTable, connect, identifier, literal, name_list};
 use crate::error::failed;
+use crate::key::Kind;
 use crate::read::{Input, Reader};
 
 const MARKERS: &str = "lookaside_marker";
@@ -23,9 +24,11 @@ pub struct Target {
     /// From the marker that the last run left.
     pub token: String,
     pub highest: i64,
-    /// Those of the changes: what was done, a hash of the key, the cache's columns, and a serial number.
+    /// Those of the changes: what was done, a hash of the key, the cache's columns, a serial number,
+    /// and the key's text as it was given.
     fields: Vec<Field>,
-    keys: Vec<usize>,
+    /// Each with whether it is compared byte by byte.
+    keys: Vec<(usize, bool)>,
     staged: u64,
     inserts: u64,
 }
@@ -80,11 +83,20 @@ impl Target {
         self.fields = [own("change"), Field::text("lookaside_key")]
             .into_iter()
             .chain(layout.fields.iter().cloned())
-            .chain([own("serial")])
+            .chain([own("serial"), Field::text("lookaside_text")])
             .collect();
-        self.keys = layout.key.iter().map(|part| 2 + part.operand.column).collect();
+        self.keys = layout
+            .key
+            .iter()
+            .map(|Part { operand, .. }| {
+                (
+                    2 + operand.column,
+                    operand.encoding == Kind::Text && !operand.ignore_case && !operand.field.is_binary(),
+                )
+            })
+            .collect();
         let columns = format!(
-            "0 AS lookaside_change, CAST('' AS text) AS lookaside_key, {}, CAST(0 AS bigint) AS lookaside_serial",
+            "0 AS lookaside_change, CAST('' AS text) AS lookaside_key, {}, CAST(0 AS bigint) AS lookaside_serial, CAST('' AS text) AS lookaside_text",
             name_list(&layout.fields)
         );
         self.table
@@ -94,11 +106,19 @@ impl Target {
             .map(drop)
     }
 
+    /// The key's columns that are compared byte by byte.
+    fn text_keys(&self) -> impl Iterator<Item = usize> {
+        self.keys.iter().filter(|key| key.1).map(|key| key.0)
+    }
+
     pub fn stage(&mut self, changes: CellsBuilder) -> Result<()> {
-        let (width, first) = (self.fields.len() - 1, self.staged);
+        let (width, first) = (self.fields.len() - 2, self.staged);
         let mut batch = Batch::numbered(Vec::new(), first, changes.spans.len() / width);
         batch.columns = changes.finish_columns(width);
         batch.columns.push(Column::Cells(batch.lines.iter().map(|serial| Some(serial.to_string())).collect()));
+        let keys: Vec<_> = self.text_keys().map(|column| batch.columns[column].cells()).collect::<Result<_>>()?;
+        let text = |row| Some(keys.iter().filter_map(|cells| cells.get(row)).collect::<Vec<_>>().concat());
+        batch.columns.push(Column::Cells((0..batch.len()).map(text).collect()));
         self.staged += batch.len() as u64;
         self.inserts += batch.columns[0].cells()?.iter().filter(|change| *change == Some(b"1")).count() as u64;
         if batch.len() == 0 { Ok(()) } else { self.table.connection.lock().copy_in(CHANGES, &self.fields, &batch) }
@@ -107,7 +127,22 @@ impl Target {
     /// Gives each changed key its last values, and leaves the marker.
     pub fn apply(&mut self, token: &str, highest: i64) -> Result<()> {
         let (mut connection, table) = (self.table.connection.lock(), &self.table.from);
-        let columns = 2..self.fields.len() - 1;
+        let columns = 2..self.fields.len() - 2;
+        // An SQLite table may otherwise resolve a conflict by deleting a row.
+        let strictly = if self.table.is_remote { "" } else { "OR ABORT " };
+        let stored: String = self
+            .text_keys()
+            .map(|column| format!(" || CAST({} AS text)", identifier(&self.fields[column].name)))
+            .collect();
+        let altered = format!(
+            "SELECT lookaside_text FROM {CHANGES} WHERE replace(lookaside_text, ' ', '') <> replace(''{stored}, ' ', '') LIMIT 1"
+        );
+        if let Some(Some(key)) = connection.answer(&altered, 1)?.first() {
+            return Err(failed!(
+                "{} would store the key {key:?} in another form, and the next run would insert it again; make the column text, or give its --type",
+                self.table.name
+            ));
+        }
         let equal = |prefix: &str, column: usize| format!("{prefix}{0} = c.{0}", identifier(&self.fields[column].name));
         connection.execute(&format!(
             "CREATE TEMPORARY TABLE lookaside_final AS SELECT c.*, k.lookaside_first, k.lookaside_start FROM {CHANGES} AS c JOIN \
@@ -119,11 +154,14 @@ impl Target {
             .remove(0)
             .unwrap_or_default();
         if expected != "0" {
-            let changes: Vec<_> =
-                columns.clone().filter(|column| !self.keys.contains(column)).map(|column| equal("", column)).collect();
-            let same_key: Vec<_> = self.keys.iter().map(|&column| equal("t.", column)).collect();
+            let changes: Vec<_> = columns
+                .clone()
+                .filter(|column| self.keys.iter().all(|key| key.0 != *column))
+                .map(|column| equal("", column))
+                .collect();
+            let same_key: Vec<_> = self.keys.iter().map(|key| equal("t.", key.0)).collect();
             let update = format!(
-                "UPDATE {table} AS t SET {} FROM lookaside_final AS c WHERE c.lookaside_first = 2 AND {}",
+                "UPDATE {strictly}{table} AS t SET {} FROM lookaside_final AS c WHERE c.lookaside_first = 2 AND {}",
                 changes.join(", "),
                 same_key.join(" AND ")
             );
@@ -136,7 +174,7 @@ impl Target {
             }
         }
         let names = name_list(&self.fields[columns]);
-        let inserted = connection.execute(&format!("INSERT INTO {table} ({names}) SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
+        let inserted = connection.execute(&format!("INSERT {strictly}INTO {table} ({names}) SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
         if inserted != self.inserts {
             return Err(failed!(
                 "{} took {inserted} of {} new rows; a trigger or a conflict clause dropped the rest",

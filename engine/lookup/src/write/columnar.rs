@@ -6,8 +6,9 @@ use std::io::BufWriter;
 use std::sync::OnceLock;
 
 use arrow_array::RecordBatch;
+use arrow_cast::{CastOptions, cast_with_options};
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::{ArrowError, DataType, SchemaRef};
+use arrow_schema::{ArrowError, DataType, SchemaRef, TimeUnit};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -33,6 +34,42 @@ pub fn check_distinct_names(fields: &[Field]) -> Result<()> {
     }
 }
 
+/// The fields' own schema, and the one that a format holds them in.
+struct Schemas {
+    own: SchemaRef,
+    written: SchemaRef,
+}
+
+impl Schemas {
+    fn new(fields: &[Field], written_type: impl Fn(&Field) -> DataType) -> Result<Self> {
+        check_distinct_names(fields)?;
+        let written: Vec<_> =
+            fields.iter().map(|field| Field { data_type: written_type(field), ..field.clone() }).collect();
+        Ok(Self { own: schema(fields), written: schema(&written) })
+    }
+
+    fn arrange(&self, batch: &Batch, fields: &[Field]) -> Result<RecordBatch> {
+        let (batch, options) =
+            (batch.to_arrow(fields, &self.own)?, CastOptions { safe: false, ..CastOptions::default() });
+        let arrays = batch
+            .columns()
+            .iter()
+            .zip(self.written.fields())
+            .map(|(array, field)| cast_with_options(array, field.data_type(), &options));
+        Ok(RecordBatch::try_new(self.written.clone(), arrays.collect::<Result<_, _>>()?)?)
+    }
+}
+
+/// Parquet has no unit of seconds and no date in milliseconds. Other readers would see such columns as bare integers.
+fn parquet_type(field: &Field) -> DataType {
+    match &field.data_type {
+        DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        DataType::Date64 => DataType::Date32,
+        other => other.clone(),
+    }
+}
+
 /// Batches that wait to become a row group.
 #[derive(Default)]
 struct Gathering {
@@ -50,7 +87,7 @@ struct Appending {
 pub struct Parquet {
     file: StagedFile,
     fields: Vec<Field>,
-    schema: SchemaRef,
+    schemas: Schemas,
     group_bytes: usize,
     gathering: Mutex<Gathering>,
     /// Made with the first rows, which show the columns that a dictionary would help.
@@ -59,11 +96,10 @@ pub struct Parquet {
 
 impl Parquet {
     pub fn new(file: StagedFile, fields: &[Field], budget: &Budget) -> Result<Self> {
-        check_distinct_names(fields)?;
         let group_bytes = (budget.limit_bytes / 24 / budget.threads).min(32 << 20);
         budget.hold((2 << 20) + group_bytes * (1 + 2 * budget.threads), "writing Parquet")?;
-        let (fields, schema) = (fields.to_vec(), schema(fields));
-        Ok(Self { file, fields, schema, group_bytes, gathering: Mutex::default(), started: OnceLock::new() })
+        let (fields, schemas) = (fields.to_vec(), Schemas::new(fields, parquet_type)?);
+        Ok(Self { file, fields, schemas, group_bytes, gathering: Mutex::default(), started: OnceLock::new() })
     }
 
     fn error(&self, error: ParquetError) -> Error {
@@ -87,7 +123,8 @@ impl Parquet {
                     properties = properties.set_column_dictionary_enabled(field.name.as_str().into(), false);
                 }
             }
-            let writer = ArrowWriter::try_new(self.file.handle()?, self.schema.clone(), Some(properties.build()));
+            let writer =
+                ArrowWriter::try_new(self.file.handle()?, self.schemas.written.clone(), Some(properties.build()));
             let (writer, factory) =
                 writer.and_then(ArrowWriter::into_serialized_writer).map_err(|error| self.error(error))?;
             Ok((factory, Mutex::new(Appending { writer, ready: BTreeMap::new() })))
@@ -101,7 +138,7 @@ impl Parquet {
             let mut writers = factory.create_column_writers(group.group)?;
             for batch in group.batches {
                 let mut writers = writers.iter_mut();
-                for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+                for (field, array) in self.schemas.written.fields().iter().zip(batch.columns()) {
                     compute_leaves(field, array)?
                         .iter()
                         .zip(&mut writers)
@@ -124,7 +161,7 @@ impl Parquet {
 
 impl Sink for Parquet {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
-        let batch = batch.to_arrow(&self.fields, &self.schema)?;
+        let batch = self.schemas.arrange(batch, &self.fields)?;
         let bytes: usize =
             batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
         let full = slot.in_order(|| {
@@ -155,17 +192,14 @@ pub struct Ipc {
     file: StagedFile,
     fields: Vec<Field>,
     /// An IPC file has one dictionary for a column, and batches each have their own; so they are written out.
-    schemas: [SchemaRef; 2],
+    schemas: Schemas,
     writer: Mutex<FileWriter<BufWriter<File>>>,
 }
 
 impl Ipc {
     pub fn new(file: StagedFile, fields: &[Field]) -> Result<Self> {
-        check_distinct_names(fields)?;
-        let plain: Vec<_> =
-            fields.iter().map(|field| Field { data_type: field.value_type().clone(), ..field.clone() }).collect();
-        let schemas = [schema(fields), schema(&plain)];
-        let writer = Mutex::new(FileWriter::try_new_buffered(file.handle()?, &schemas[1])?);
+        let schemas = Schemas::new(fields, |field| field.value_type().clone())?;
+        let writer = Mutex::new(FileWriter::try_new_buffered(file.handle()?, &schemas.written)?);
         Ok(Self { file, fields: fields.to_vec(), schemas, writer })
     }
 
@@ -179,15 +213,7 @@ impl Ipc {
 
 impl Sink for Ipc {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
-        let batch = batch.to_arrow(&self.fields, &self.schemas[0])?;
-        let plain = |array: &arrow_array::ArrayRef| match array.data_type() {
-            DataType::Dictionary(_, values) => arrow_cast::cast(array, values),
-            _ => Ok(array.clone()),
-        };
-        let batch = RecordBatch::try_new(
-            self.schemas[1].clone(),
-            batch.columns().iter().map(plain).collect::<Result<_, _>>()?,
-        )?;
+        let batch = self.schemas.arrange(batch, &self.fields)?;
         slot.in_order(|| self.writer.lock().write(&batch).map_err(|error| self.error(error)))
     }
 

@@ -56,6 +56,14 @@ pub fn open(options: &OutputOptions, fields: &[Field], budget: &Budget) -> Resul
         (Table::Cache(_) | Table::Batches(_), None) => return Err(usage!("{table} cannot be an output")),
     };
     let format = options.output_format.or(path.and_then(Format::of)).unwrap_or(Format::Csv);
+    let extension = path.and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
+    if options.output_format.is_none()
+        && ["xlsx", "xls", "ods", "db", "sqlite", "zip", "xz", "avro", "orc"].contains(&&extension[..])
+    {
+        return Err(usage!(
+            "{table} would hold CSV, whatever its name says; choose .csv, .parquet or sqlite:FILE, or give --output-format"
+        ));
+    }
     let compression = path.and_then(Compression::of);
     if compression.is_some() && matches!(format, Format::Parquet | Format::Arrow) {
         return Err(usage!("only text formats are compressed from outside; drop the last extension of {table}"));

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use files::{DATA, Files, INDEX, is_removed};
 pub use meta::FORMAT_VERSION;
-use meta::Meta;
+pub(crate) use meta::Meta;
 pub use writer::{Prepared, Writer};
 
 use crate::io::{Disk, DiskFile};

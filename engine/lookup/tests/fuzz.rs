@@ -1,0 +1,134 @@
+//! Mutated tables, conditions, expressions and job files. Each must give rows or an error, and never a panic.
+//! `LOOKASIDE_FUZZ_CASES` sets how many of each are tried.
+
+use std::path::Path;
+
+use lookaside::{Error, Job};
+
+const PIECES: [&str; 24] = [
+    "\"",
+    "\"\"",
+    ",",
+    ";",
+    "\t",
+    "\n",
+    "\r",
+    "\r\n",
+    "\u{feff}",
+    "é",
+    "\0",
+    "'",
+    "(",
+    ")",
+    "-",
+    "=",
+    "{",
+    "[",
+    "\\",
+    ":",
+    "%",
+    "e99999",
+    "9223372036854775807",
+    " NULL ",
+];
+
+fn mutations(seeds: &[&str], mut try_one: impl FnMut(&[u8])) {
+    for case in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(2000, |cases| cases.parse().unwrap()) {
+        let mut random = fastrand::Rng::with_seed(case);
+        let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
+        for _ in 0..random.u8(1..4) {
+            let (at, other) = (random.usize(..=bytes.len()), seeds[random.usize(..seeds.len())].as_bytes());
+            let new = match random.u8(..8) {
+                0 => vec![random.u8(..)],
+                1 | 2 => Vec::new(),
+                3 => other[random.usize(..other.len())..].to_vec(),
+                _ => PIECES[random.usize(..PIECES.len())].into(),
+            };
+            bytes.splice(at..bytes.len().min(at + [0, 0, 1, 3, 99][random.usize(..5)]), new);
+        }
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| try_one(&bytes)));
+        assert!(outcome.is_ok(), "case {case}: {:?}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+fn run(dir: &Path, job: &str) -> Result<Vec<arrow_array::RecordBatch>, Error> {
+    Job::from_toml(&format!("threads = 1\n{job}"), &dir.join("job.toml"))?.collect()
+}
+
+#[test]
+fn delimited_text_that_is_accepted_reads_as_the_csv_crate_reads_it() {
+    let dir = tempfile::tempdir().unwrap();
+    mutations(
+        &["k,v\n1,\"a,\"\"b\"\"\n\"\n2,é\n", "title\r\n\r\nk;v\r\n\"1\";2,5\r\n;\r\n", "k\n1\n\n2\n\n", "k|v\r1|2\r"],
+        |bytes| {
+            std::fs::write(dir.path().join("s.csv"), bytes).unwrap();
+            let _ = run(dir.path(), "source = 's.csv'\n[[lookup]]\ntable = 's.csv'\non = 'k'");
+            // The crate also ends a row at a lone carriage return.
+            if let Ok(batches) = run(dir.path(), "source = 's.csv'\ndelimiter = ','\nno-header = true")
+                && !bytes.contains(&b'\r')
+            {
+                let filled = |cells: Vec<String>| cells.iter().any(|cell| !cell.trim().is_empty()).then_some(cells);
+                let cell = |column: &arrow_array::ArrayRef, row| {
+                    arrow_cast::display::array_value_to_string(column, row).unwrap()
+                };
+                let ours = batches.iter().flat_map(|batch| {
+                    (0..batch.num_rows()).map(|row| batch.columns().iter().map(|column| cell(column, row)).collect())
+                });
+                let theirs = csv::ReaderBuilder::new()
+                    .has_headers(false)
+                    .flexible(true)
+                    .from_reader(bytes)
+                    .into_deserialize()
+                    .map(Result::unwrap);
+                assert_eq!(ours.filter_map(filled).collect::<Vec<_>>(), theirs.filter_map(filled).collect::<Vec<_>>());
+            }
+        },
+    );
+}
+
+#[test]
+fn json_lines_and_typed_values() {
+    let dir = tempfile::tempdir().unwrap();
+    mutations(
+        &[
+            "{\"k\":1,\"v\":\"a\\n\"}\n\n{\"v\":[1,{}],\"k\":2.5e3}\n",
+            "{\"k\":\"2024-02-29T08:00:00.5+02:00\"}\n",
+            "{\"k\":\"-0.50\"}",
+        ],
+        |bytes| {
+            std::fs::write(dir.path().join("s.jsonl"), bytes).unwrap();
+            for kind in ["text", "decimal", "timestamp"] {
+                let _ = run(
+                    dir.path(),
+                    &format!(
+                        "source = 's.jsonl'\n[[lookup]]\ntable = 's.jsonl'\non = 'k>=k'\ntype = 'k={kind}'\ntimezone = 'Europe/Oslo'"
+                    ),
+                );
+            }
+        },
+    );
+}
+
+#[test]
+fn expressions_conditions_and_job_files() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("s.csv"), "k,t,d\n1,é,2024-01-01\n-2.5,,\n").unwrap();
+    let lookup = "source = 's.csv'\n[[lookup]]\nname = 'x'\ntable = 's.csv'\nargs = ['a']\non = ['a = k']\n[[column]]\nname = 'c'\n";
+    let expressions = [
+        "IIF(k > 0, :LKP.x(k).t, 'a' || SUBSTR(t, -1, 2))",
+        "CAST(d AS DATE) + 3 BETWEEN DATE '2020-01-01' AND d",
+        "CASE k WHEN 1 THEN k % 2 / 3 END IN (1, 2)",
+        "TRIM(t) LIKE '%_' ESCAPE '!'",
+        "CAST(k * 1e3 AS DECIMAL(9, 2))",
+    ];
+    mutations(&expressions, |bytes| {
+        drop(run(
+            dir.path(),
+            &format!("{lookup}value = {}", toml::Value::from(String::from_utf8_lossy(bytes).as_ref())),
+        ))
+    });
+    let jobs = [
+        "source = 's.csv'\nmemory = '1GiB'\n[[lookup]]\ntable = 's.csv'\non = ['\"k\" <= k', 'd']\ntype = { k = 'decimal', d = 'date:%Y-%m-%d' }\nreturn = 't=u,d'\ndefault = 'u=1'\n",
+    ];
+    mutations(&jobs, |bytes| drop(run(dir.path(), &String::from_utf8_lossy(bytes))));
+}
