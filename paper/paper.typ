@@ -4,6 +4,7 @@
 #let verdicts = json(results + "/verdicts.json")
 #let trials = csv(results + "/trials.csv", row-type: dictionary)
 #let peers = json("/results/peers.json")
+#let second(id) = json("/results/second/verdicts.json").find(v => v.claim == id and v.engine == "classic")
 #let machine = manifest.machine
 
 #let num(x) = if x == none { "–" } else if x == 0 { "0" } else {
@@ -208,6 +209,11 @@ therefore judged on the device's own waiting time. The lab exists so that others
 *Small, synthetic tables.* Tables have integer keys and rows of one width, and pools are scaled down with them. Trials
 are short, so fixed costs such as opening a connection weigh more than in a nightly load. The database runs on the same
 machine, and shares its cores.
+
+*Two weak arms.* At this commit, row-by-row probing of a saved cache had a small pool whatever the memory, which
+overstates the classic cost in C11 and C12. In a second run with another seed and the whole pool, C11 is
+#emph(second("C11").verdict) there (#num(second("C11").ratio)) and C12 #emph(second("C12").verdict) (#num(second("C12").ratio)). The
+misses of C5 all lie beyond the table's last key, so they need fewer reads than scattered misses would.
 
 *One reading of each claim.* Folklore is vague, and a threshold such as "much faster" is our choice. The rules are in
 the manifest, and the raw rows can be judged again under others. Intervals are not corrected for the number of

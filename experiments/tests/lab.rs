@@ -42,6 +42,12 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
     let dir = scratch.path();
     run_the_manuals_experiment(dir);
     assert_eq!(verdict(dir), "holds");
+    for trial in csv::Reader::from_path(dir.join("r/trials.csv")).unwrap().deserialize() {
+        let trial: std::collections::HashMap<String, String> = trial.unwrap();
+        let [ours, kernels] =
+            ["engine_read_bytes", "process_read_bytes"].map(|name| trial[name].parse::<f64>().unwrap());
+        assert!(ours > 1e6 && (!trial["io"].ends_with("direct") || (ours - kernels).abs() <= 0.02 * ours), "{trial:?}");
+    }
     assert_eq!(
         shell(dir, "ls r"),
         shell(dir, "cd r; ls -d GUIDELINES.md figures manifest.json report.html trials.csv verdicts.json")

@@ -88,6 +88,16 @@ impl Budget {
         4 * self.portion.bytes
     }
 
+    /// Refuses cached values that one batch must hold all at once, if they are beyond a worker's share.
+    pub fn check_gathered(&self, bytes: usize) -> Result<()> {
+        let fits = bytes <= (8 * self.portion.bytes).max(2 * self.portion.row_bytes);
+        if fits {
+            Ok(())
+        } else {
+            Err(failed!("the cached values for one batch of rows do not fit in memory; raise --memory"))
+        }
+    }
+
     /// The settings for a store of about `table_bytes` that has `memory_bytes`.
     pub fn store_config(&self, table_bytes: u64, memory_bytes: usize) -> Result<Config> {
         // The page table, at 16 bytes a page, gets at most an eighth of the memory.

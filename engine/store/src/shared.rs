@@ -14,10 +14,14 @@ impl Store {
         (self.index.is_resident() && self.data.is_resident()).then(reader)
     }
 
-    /// Once random reads have fetched a good part of a store that fits, reading the rest in order is the cheaper way.
-    fn read_rest_if_cheaper(&mut self) -> Result<()> {
-        if self.fits() && self.data.stats().misses as usize * 2 > self.data.live_pages() {
-            self.balance()?;
+    /// Once random reads have fetched a good part of a store that fits, it gets its whole pools, and reading the rest
+    /// in order is the cheaper way.
+    fn settle_in(&mut self, may_read_ahead: bool) -> Result<()> {
+        if !self.fits() || self.data.stats().misses as usize * 2 <= self.data.live_pages() {
+            return Ok(());
+        }
+        self.balance()?;
+        if may_read_ahead {
             self.index.read_all()?;
             self.data.read_all()?;
         }
@@ -44,7 +48,7 @@ impl SharedStore {
         }
         let mut store = self.lock();
         windows.try_for_each(|window| store.reader().probe(probes, window, found))?;
-        if window > 1 { store.read_rest_if_cheaper() } else { Ok(()) }
+        store.settle_in(window > 1)
     }
 
     /// Replaces `rows` with the scan's next rows, about `byte_limit` of them. There are none once it has ended.

@@ -222,8 +222,27 @@ fn one_sqlite_file_is_read_and_written_and_cannot_quietly_alter_keys() {
     assert_eq!(database.dump("SELECT k FROM o"), "k\n007\nA\n");
     run("join s.csv sqlite:d.db --lookup-table r --on k -o d.db --output-format csv").says(2, &["overwrite"]);
     run("upsert s.csv --key k --target sqlite:d.db --target-table n").says(1, &["007"]);
-    run("upsert s.csv --key k --target sqlite:d.db --target-table R").says(1, &["constraint"]);
+    run("upsert s.csv --key k --target sqlite:d.db --target-table R").says(1, &["collation"]);
     assert_eq!(database.dump("SELECT * FROM r"), "k,v\na,old\n");
     run("build <(cat s.csv; echo A,c) --key k --cache twice").ok();
     run("upsert s.csv --key k --cache twice").says(1, &["duplicate"]);
+}
+
+#[test]
+fn a_target_gets_the_value_that_the_options_describe_and_no_key_twice() {
+    for database in Database::each("spelling").into_iter().filter(|database| database.is_postgres) {
+        database.execute("CREATE TABLE t (k numeric(9, 2), d date, at timestamptz)");
+        let upsert = |options: &str| {
+            database.scratch.run(&format!("upsert s.csv --key k --target {} --target-table t {options}", database.url))
+        };
+        database.scratch.write("s.csv", "k;d;at\n1,005;03/04/2024;2024-01-01 12:00\n");
+        upsert("--decimal-comma").says(1, &["03/04/2024"]);
+        let options = "--decimal-comma --type d=date:%d/%m/%Y --timezone Europe/Oslo";
+        upsert(options).ok();
+        upsert(options).says(1, &["round"]);
+        assert_eq!(
+            database.dump("SELECT k, d, extract(epoch FROM at)::int AS s FROM t"),
+            "k,d,s\n1.01,2024-04-03,1704106800\n"
+        );
+    }
 }

@@ -39,3 +39,16 @@ fn one_key_with_five_million_matches_stays_inside_the_limit() {
     );
     scratch.shell("cmp t.csv o.csv").ok();
 }
+
+#[test]
+fn a_long_source_row_with_many_matches_and_many_unnamed_columns_stay_inside_the_limit() {
+    let scratch = Scratch::with(&[
+        ("s.csv", &format!("k,long\n1,{}\n", "x".repeat(100_000))),
+        ("wide.csv", &format!("k{0}\n1{0}\n", ",".repeat(16_000))),
+    ]);
+    scratch.write_rows("t.csv", "k,v", 3000, |row| format!("1,{row}"));
+    for table in ["t.csv", "wide.csv"] {
+        let stats = scratch.stats(&format!("join s.csv {table} --on k --on-multiple all --memory 64MiB -o /dev/null"));
+        assert!(number(&stats, "/peak_rss_bytes") <= 64 << 20, "{table} {}", stats["peak_rss_bytes"]);
+    }
+}

@@ -111,6 +111,16 @@ impl Batch {
         })
     }
 
+    /// About how much one row takes.
+    pub fn row_bytes(&self, row: usize) -> usize {
+        let cell_bytes = |column: &Column| match column {
+            Column::Cells(cells) => cells.get(row).map_or(0, <[u8]>::len),
+            Column::Arrow(array) if array.data_type().is_primitive() => 8,
+            Column::Arrow(array) => array.to_data().slice(row, 1).get_slice_memory_size().unwrap_or(0),
+        };
+        self.columns.iter().map(|column| 8 + cell_bytes(column)).sum()
+    }
+
     pub fn to_arrow(&self, fields: &[Field], schema: &SchemaRef) -> Result<RecordBatch> {
         let arrays =
             self.columns.iter().zip(fields).map(|(column, field)| column.array(field)).collect::<Result<_>>()?;

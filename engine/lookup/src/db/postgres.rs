@@ -27,7 +27,9 @@ fn checked<T>(outcome: Result<T, impl std::error::Error + 'static>, name: &str) 
 impl Postgres {
     pub fn open(url: &str, writable: bool, portion: Portion) -> Result<Self> {
         let (mut client, name) = (connect(url)?, identity(url));
-        let begin = if writable { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
+        // With the year first, a date such as 03/04/2024 is refused and not guessed at.
+        let begin =
+            if writable { "SET DateStyle = YMD; BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
         let formats = "SET DateStyle = ISO; SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on";
         checked(client.batch_execute(&format!("{begin}; {formats}")), &name)?;
         Ok(Self { client, name, portion, statements: HashMap::new() })

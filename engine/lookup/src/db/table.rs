@@ -10,7 +10,7 @@ use crate::Result;
 use crate::batch::{Batch, Cells, Column, Field, NULL};
 use crate::budget::Budget;
 use crate::error::usage;
-use crate::key::{Kind, Operand, number, time};
+use crate::key::{Kind, Operand};
 use crate::read::{Input, Piece, Pieces, Reader, pushed};
 
 pub struct DatabaseTable {
@@ -129,13 +129,8 @@ impl DatabaseTable {
     }
 
     /// An encoded value as the database reads it, or `None` if the column can hold no such value.
-    pub fn key_text(&self, operand: &Operand, mut encoded: &[u8], is_bound: bool) -> Option<String> {
-        let text = match operand.encoding {
-            Kind::Text => String::from_utf8(crate::key::text::take(&mut encoded)?).ok()?,
-            Kind::Float | Kind::Float32 => format!("{:?}", number::float(encoded)),
-            Kind::Date | Kind::Timestamp => time::text(encoded, operand.encoding == Kind::Date),
-            _ => number::decimal_text(encoded),
-        };
+    pub fn key_text(&self, operand: &Operand, encoded: &[u8], is_bound: bool) -> Option<String> {
+        let text = crate::key::written(operand.encoding, encoded)?;
         let is_uuid = || {
             text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
                 && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())

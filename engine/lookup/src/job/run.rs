@@ -109,15 +109,18 @@ fn check_surroundings(job: &Job, observer: &Observer) -> Result<()> {
     }
     let lasting: Vec<_> =
         job.steps.iter().filter_map(|step| if let Step::Upsert(upsert) = step { Some(upsert) } else { None }).collect();
-    let targets: Vec<_> = lasting
+    let written = lasting
         .iter()
-        .filter_map(|upsert| upsert.options.target.as_ref())
-        .chain(&job.output.output)
-        .filter(|table| matches!(table, Table::Sqlite(_)))
-        .map(Table::identity)
-        .collect();
-    if targets.len() > HashSet::<&String>::from_iter(&targets).len() {
-        return Err(usage!("SQLite has one writer at a time, so each target and the output need a file of their own"));
+        .map(|upsert| (&upsert.options.target, &upsert.options.target_table))
+        .chain([(&job.output.output, &job.output.output_table)]);
+    let lock = |(database, table): (&Option<Table>, &Option<String>)| match database.as_ref()? {
+        sqlite @ Table::Sqlite(_) => Some(sqlite.identity()),
+        postgres @ Table::Postgres(_) => Some(format!("{postgres} {}", table.as_ref()?.to_lowercase())),
+        _ => None,
+    };
+    let locks: Vec<_> = written.filter_map(lock).collect();
+    if locks.len() > HashSet::<&String>::from_iter(&locks).len() {
+        return Err(usage!("each target, and the output, needs a table of its own; in SQLite, a file of its own"));
     }
     if matches!(job.source, Table::Standard) && tables[1..].iter().any(|table| matches!(table, Table::Standard)) {
         return Err(usage!("the source and a lookup table cannot both be standard input"));

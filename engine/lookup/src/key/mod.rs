@@ -89,6 +89,17 @@ pub fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
+/// An encoded value in its plainest spelling. A null has none.
+pub fn written(encoding: Kind, mut encoded: &[u8]) -> Option<String> {
+    Some(match encoding {
+        _ if encoded.is_empty() => return None,
+        Kind::Text => String::from_utf8(text::take(&mut encoded)?).ok()?,
+        Kind::Float | Kind::Float32 => format!("{:?}", number::float(encoded)),
+        Kind::Date | Kind::Timestamp => time::text(encoded, encoding == Kind::Date),
+        _ => number::decimal_text(encoded),
+    })
+}
+
 /// Turns `key[start..]` into the least key above all that start with it. That is nothing if there is none.
 pub fn make_successor(key: &mut Vec<u8>, start: usize) {
     while key.len() > start && key.pop_if(|byte| *byte == u8::MAX).is_some() {}

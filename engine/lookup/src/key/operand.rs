@@ -32,6 +32,10 @@ impl Zones {
         self.0.load(Relaxed)
     }
 
+    pub fn has_seen_zoned(&self) -> bool {
+        self.seen() & Self::bit(true) != 0
+    }
+
     pub fn add(&self, seen: u8) {
         self.0.fetch_or(seen, Relaxed);
     }

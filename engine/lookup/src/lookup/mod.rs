@@ -104,7 +104,9 @@ impl Stage {
             context,
             &mut |batch, _| {
                 parts.push(batch.columns[first + column].cells()?);
-                Ok(())
+                context
+                    .budget
+                    .check_gathered(parts.iter().map(|cells: &crate::batch::Cells| cells.buffer().len()).sum())
             },
         )?;
         Ok(Column::Cells(if parts.len() == 1 {

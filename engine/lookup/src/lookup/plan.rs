@@ -190,8 +190,11 @@ impl Plan {
             if new_name.is_some() && taken.has_exactly(&name) {
                 return Err(usage!("the name {name:?} in --return is taken; choose another"));
             }
-            while taken.has_exactly(&name) {
+            if taken.has_exactly(&name) {
                 name = format!("{name}_{}", suffix.unwrap_or("2"));
+            }
+            while taken.has_exactly(&name) {
+                name = format!("{name}_{}", column + 1);
             }
             taken.push(&name);
             Ok((column, table.fields[column].renamed(name)))

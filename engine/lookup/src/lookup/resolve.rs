@@ -28,6 +28,8 @@ pub struct Resolver<'a> {
     rows: Vec<u32>,
     matched: Vec<bool>,
     cells: CellsBuilder,
+    /// What the source rows that go out more than once add to that.
+    repeated_bytes: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -55,7 +57,20 @@ impl<'a> Resolver<'a> {
         };
         let (rows, matched, store) =
             (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()), answering.map(|answering| answering.0));
-        Self { stage, batch, asked, store, context, places, is_whole_row, has_checks: checks > 0, rows, matched, cells }
+        Self {
+            stage,
+            batch,
+            asked,
+            store,
+            context,
+            places,
+            is_whole_row,
+            has_checks: checks > 0,
+            rows,
+            matched,
+            cells,
+            repeated_bytes: 0,
+        }
     }
 
     pub fn run(mut self, found: &Found, part: Option<Part>, emit: Emit) -> Result<()> {
@@ -205,7 +220,10 @@ impl<'a> Resolver<'a> {
     /// Adds an output row from a stored row, or else from a row of the returned columns, which may be empty.
     #[inline]
     fn put(&mut self, row: usize, stored: Option<&[u8]>, otherwise: &[u8], emit: Emit) -> Result<()> {
-        if self.cells.bytes.len() + 8 * self.cells.spans.len() + 16 * self.rows.len()
+        if self.rows.last() == Some(&(row as u32)) {
+            self.repeated_bytes += self.batch.row_bytes(row);
+        }
+        if self.cells.bytes.len() + 8 * self.cells.spans.len() + 16 * self.rows.len() + self.repeated_bytes
             > self.context.budget.found_bytes()
         {
             self.flush(false, emit)?;
@@ -236,6 +254,7 @@ impl<'a> Resolver<'a> {
                 self.matched.iter().map(|&matched| Some(if matched { "true" } else { "false" })).collect(),
             ));
         }
+        self.repeated_bytes = 0;
         self.rows.clear();
         self.matched.clear();
         emit(out, is_last)

@@ -75,7 +75,11 @@ pub fn parquet(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
             group.columns().iter().map(|column| column.uncompressed_size().clamp(0, cap) as u64).sum::<u64>()
         })
     };
-    let (rows, bytes) = (metadata.file_metadata().num_rows().max(0) as u64, group_bytes(1 << 48).sum::<u64>());
+    // A dictionary hides how long values are, unless the writer recorded that.
+    let decoded =
+        groups().flat_map(|group| group.columns()).filter_map(|column| column.unencoded_byte_array_data_bytes());
+    let bytes = group_bytes(1 << 48).sum::<u64>().max(decoded.map(|bytes| bytes.clamp(0, 1 << 48) as u64).sum());
+    let rows = metadata.file_metadata().num_rows().max(0) as u64;
     budget.hold(
         (2 << 20) + metadata.memory_size() + group_bytes(COLUMN_BYTES).max().unwrap_or(0) as usize,
         "reading Parquet",

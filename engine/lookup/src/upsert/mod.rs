@@ -123,7 +123,7 @@ impl Stage {
             )?;
         }
         let mut batch = if bad.is_empty() { batch } else { batch.take(&good)? };
-        let incoming = self.columns.incoming(&batch)?;
+        let incoming = self.columns.incoming(&batch, &context.origin)?;
         let outcome = part.turn.in_order(part.gate, part.is_last, || {
             let (state, mut outcome) = (&mut *self.state.lock(), Outcome::default());
             if context.budget.tuning.probe != ProbeMethod::Row {
@@ -195,7 +195,7 @@ impl Stage {
                 changes.push(Some(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(key)).as_bytes()));
                 row::cells(new).for_each(|cell| changes.push(cell));
             }
-            Ok(change != b"0")
+            context.budget.check_gathered(cells.bytes.len() + changes.bytes.len()).map(|()| change != b"0")
         })
     }
 

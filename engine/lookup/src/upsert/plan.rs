@@ -28,6 +28,8 @@ pub struct Rule {
     pub operand: Operand,
     /// The source's column.
     source: Option<(usize, Field)>,
+    /// Reads text that a typed column would misread: in a date format, a named zone, or with a decimal comma.
+    respelling: Option<Operand>,
 }
 
 pub struct Columns {
@@ -128,9 +130,8 @@ impl Stage {
             (Some(saved), _) => saved.definition.stored_fields(),
             (_, Some(from)) => {
                 let names = Names::new(&from.fields, &from.origin.name);
-                let is_extra = |field: &&Field| {
-                    options.from.is_some() && own.iter().all(|own| Names::loose(&own.name) != Names::loose(&field.name))
-                };
+                let own_names = Names::new(&own, "");
+                let is_extra = |field: &&Field| options.from.is_some() && !own_names.has(&field.name);
                 if let Some(extra) = from.fields.iter().find(is_extra) {
                     return Err(usage!(
                         "{} has a column {:?} that the source lacks; a dynamic cache has the source's columns and the --sequence",
@@ -235,6 +236,21 @@ impl Columns {
                 keys.extend(is_key.then_some(given));
                 parts.extend(is_key.then(|| Part { operand: operand.clone(), on_null: OnNull::First }));
             }
+            let is_zoned = matches!(field.data_type, DataType::Timestamp(_, Some(_)));
+            let respelling = from
+                .filter(|&from| source[from].own_kind() == Kind::Text)
+                .map(|from| Operand::alone(source, from, &how))
+                .transpose()?;
+            let respelling = respelling.and_then(|given| {
+                let (kind, timezone) = (field.own_kind(), given.timezone.filter(|_| is_zoned));
+                let has_format = given.field.declared.as_ref().is_some_and(|declared| declared.format.is_some());
+                let is_needed = if kind.is_time() {
+                    has_format || timezone.is_some()
+                } else {
+                    kind.is_number() && given.field.decimal_comma
+                };
+                is_needed.then(|| Operand { read_as: kind, encoding: kind.encoding(), timezone, ..given })
+            });
             let (is_ignored, keeps_on_null, source) =
                 (ignored.contains(&column), kept.contains(&column), from.map(|from| (from, source[from].clone())));
             rules.push(Rule {
@@ -243,6 +259,7 @@ impl Columns {
                 keeps_on_null,
                 operand: Operand { column: 0, ..operand },
                 source,
+                respelling,
             });
         }
         if keys.is_empty() {
@@ -281,9 +298,22 @@ impl Columns {
     }
 
     /// The source's values in the forms of the cache's columns.
-    pub fn incoming(&self, batch: &Batch) -> Result<Vec<Option<Cells>>> {
+    pub fn incoming(&self, batch: &Batch, origin: &crate::read::Origin) -> Result<Vec<Option<Cells>>> {
         let convert = |(rule, field): (&Rule, &Field)| {
-            rule.source.as_ref().map(|(column, from)| batch.columns[*column].converted(from, field)).transpose()
+            let Some(operand) = &rule.respelling else {
+                return rule
+                    .source
+                    .as_ref()
+                    .map(|(column, from)| batch.columns[*column].converted(from, field))
+                    .transpose();
+            };
+            let encoded = operand.encode(batch)?;
+            if let Some((row, problem)) = encoded.bad.first() {
+                return Err(failed!("{}: {problem}", origin.at(batch.lines[*row])));
+            }
+            let zone = if operand.zones.has_seen_zoned() { "+00:00" } else { "" };
+            let texts = encoded.values.iter().map(|value| Some(crate::key::written(operand.encoding, value)? + zone));
+            Column::Cells(texts.collect()).converted(&Field::text(""), field).map(Some)
         };
         self.rules.iter().zip(&self.layout.fields).map(convert).collect()
     }

@@ -38,15 +38,18 @@ impl Target {
     pub fn open(input: &Input, keys: &[&str], fields: &[Field], budget: &Budget) -> Result<(Self, Reader)> {
         budget.hold(8 << 20, "a database connection")?;
         let mut connection = connect(&input.table, true, budget.portion)?;
+        if !connection.table(MARKERS)?.1 {
+            connection
+                .execute(&format!("CREATE TABLE {MARKERS} (target text PRIMARY KEY, token text, highest bigint)"))?;
+            // Another target in the same database would wait for this transaction.
+            connection.execute("COMMIT")?;
+            connection.execute("BEGIN")?;
+        }
         let (name, exists) = connection.table(input.db_table.as_deref().unwrap_or_default())?;
         if exists {
             connection.lock(&name)?;
         } else {
             connection.create_table(&name, fields)?;
-        }
-        if !connection.table(MARKERS)?.1 {
-            connection
-                .execute(&format!("CREATE TABLE {MARKERS} (target text PRIMARY KEY, token text, highest bigint)"))?;
         }
         let table = DatabaseTable::over(connection, input, keys)?;
         let marker = table
@@ -153,13 +156,23 @@ impl Target {
             .answer("SELECT count(*) FROM lookaside_final WHERE lookaside_first = 2", 1)?
             .remove(0)
             .unwrap_or_default();
+        let same_key: Vec<_> = self.keys.iter().map(|key| equal("t.", key.0)).collect();
+        let clash = format!(
+            "SELECT 1 FROM lookaside_final AS c JOIN {table} AS t ON {} WHERE c.lookaside_first = 1 LIMIT 1",
+            same_key.join(" AND ")
+        );
+        if !connection.answer(&clash, 1)?.is_empty() {
+            return Err(failed!(
+                "a new key equals one that {} has, once its column's type or collation is applied; try --ignore-case or --trim, or round the key",
+                self.table.name
+            ));
+        }
         if expected != "0" {
             let changes: Vec<_> = columns
                 .clone()
                 .filter(|column| self.keys.iter().all(|key| key.0 != *column))
                 .map(|column| equal("", column))
                 .collect();
-            let same_key: Vec<_> = self.keys.iter().map(|key| equal("t.", key.0)).collect();
             let update = format!(
                 "UPDATE {strictly}{table} AS t SET {} FROM lookaside_final AS c WHERE c.lookaside_first = 2 AND {}",
                 changes.join(", "),

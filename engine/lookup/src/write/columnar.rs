@@ -89,6 +89,8 @@ pub struct Parquet {
     fields: Vec<Field>,
     schemas: Schemas,
     group_bytes: usize,
+    /// The footer stays in memory, with an entry for each column of each row group.
+    most_chunks: usize,
     gathering: Mutex<Gathering>,
     /// Made with the first rows, which show the columns that a dictionary would help.
     started: OnceLock<Result<(ArrowRowGroupWriterFactory, Mutex<Appending>)>>,
@@ -97,9 +99,18 @@ pub struct Parquet {
 impl Parquet {
     pub fn new(file: StagedFile, fields: &[Field], budget: &Budget) -> Result<Self> {
         let group_bytes = (budget.limit_bytes / 24 / budget.threads).min(32 << 20);
-        budget.hold((2 << 20) + group_bytes * (1 + 2 * budget.threads), "writing Parquet")?;
+        let (footer_bytes, most_chunks) = (budget.limit_bytes / 16, budget.limit_bytes / 16 / 600);
+        budget.hold((2 << 20) + footer_bytes + group_bytes * (1 + 2 * budget.threads), "writing Parquet")?;
         let (fields, schemas) = (fields.to_vec(), Schemas::new(fields, parquet_type)?);
-        Ok(Self { file, fields, schemas, group_bytes, gathering: Mutex::default(), started: OnceLock::new() })
+        Ok(Self {
+            file,
+            fields,
+            schemas,
+            group_bytes,
+            most_chunks,
+            gathering: Mutex::default(),
+            started: OnceLock::new(),
+        })
     }
 
     fn error(&self, error: ParquetError) -> Error {
@@ -133,6 +144,9 @@ impl Parquet {
     }
 
     fn write_group(&self, group: Gathering) -> Result<()> {
+        if group.group * self.fields.len() > self.most_chunks {
+            return Err(failed!("the footer of so large a Parquet file does not fit in memory; raise --memory"));
+        }
         let (factory, appending) = self.start(group.batches.first())?;
         let write = || {
             let mut writers = factory.create_column_writers(group.group)?;
