@@ -40,7 +40,13 @@ def rival(engine: str, task: dict[str, Any]) -> list[str]:
 def join(
     name: str, target: float, source: str, table: str, peers: str = "duckdb polars", extra: str = "", **more: object
 ) -> Case:
-    task: dict[str, Any] = {"source": source, "table": table, "on": ["key"], "returned": ["name", "hex", "amount"], **more}
+    task: dict[str, Any] = {
+        "source": source,
+        "table": table,
+        "on": ["key"],
+        "returned": ["name", "hex", "amount"],
+        **more,
+    }
     outputs = {
         engine: f"out-{engine}.{'parquet' if 'parquet' in source else 'csv'}" for engine in [OURS, *peers.split()]
     }
