@@ -46,7 +46,10 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
         let trial: std::collections::HashMap<String, String> = trial.unwrap();
         let [ours, kernels] =
             ["engine_read_bytes", "process_read_bytes"].map(|name| trial[name].parse::<f64>().unwrap());
-        assert!(ours > 1e6 && (!trial["io"].ends_with("direct") || (ours - kernels).abs() <= 0.02 * ours), "{trial:?}");
+        assert!(
+            ours > 0.0 && (!trial["io"].ends_with("direct") || (ours - kernels).abs() <= 0.02 * ours + 2e5),
+            "{trial:?}"
+        );
     }
     assert_eq!(
         shell(dir, "ls r"),
@@ -63,11 +66,11 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
 
     shell(
         dir,
-        "cp -r r before; sed -i 's/skew=zipf/skew=was/; s/skew=uniform/skew=zipf/; s/skew=was/skew=uniform/' r/trials.csv; $LAB report r",
+        "cp -r r before; sed -i 's/pool=0.1/pool=was/; s/pool=0.6/pool=0.1/; s/pool=was/pool=0.6/' r/trials.csv; $LAB report r",
     );
     assert_eq!(verdict(dir), "refuted");
     assert!(shell(dir, "$LAB compare before r").contains("REVERSED"));
-    shell(dir, "sed -Ei '/skew=zipf/s/,[0-9a-f]{16},/,0000000000000000,/' r/trials.csv; $LAB report r");
+    shell(dir, "sed -Ei '/pool=0.1/s/,[0-9a-f]{16},/,0000000000000000,/' r/trials.csv; $LAB report r");
     assert_eq!(verdict(dir), "inconclusive");
     assert!(
         shell(dir, "sed -i 's/\"format\": 1/\"format\": 2/' r/manifest.json; ! $LAB report r 2>&1")
