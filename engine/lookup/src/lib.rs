@@ -32,6 +32,8 @@ mod db;
 pub mod devices;
 mod error;
 mod expr;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod key;
 mod lookup;

@@ -1,6 +1,7 @@
 //! SQLite and PostgreSQL. Values travel as text, with their types on the side, and are compared only by the engine.
 
 mod connect;
+mod copy;
 mod postgres;
 mod sink;
 mod sqlite;

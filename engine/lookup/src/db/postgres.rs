@@ -6,9 +6,9 @@ use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Type;
 
 use super::connect::{connect, explained, identity};
-use super::{Connection, DbColumn, Emit, KeyQuery, identifier, literal, name_list};
+use super::{Connection, DbColumn, Emit, KeyQuery, copy, identifier, literal, name_list};
 use crate::Result;
-use crate::batch::{Batch, Cells, CellsBuilder, Field, Form};
+use crate::batch::{Batch, Cells, CellsBuilder, Field};
 use crate::budget::Portion;
 use crate::error::{Doing, failed, shown, usage};
 use crate::key::Kind;
@@ -73,29 +73,6 @@ impl Postgres {
         }
         Ok(())
     }
-}
-
-/// Rows in COPY's text format.
-fn parse_copy(text: &[u8], columns: usize, first_row: u64) -> Batch {
-    let (mut cells, mut start) = (CellsBuilder::default(), 0);
-    cells.bytes.reserve(text.len());
-    for end in memchr::memchr2_iter(b'\t', b'\n', text) {
-        match &text[std::mem::replace(&mut start, end + 1)..end] {
-            b"\\N" => cells.push(None),
-            cell if !cell.contains(&b'\\') => cells.push(Some(cell)),
-            cell => cells.write(|out| {
-                let mut bytes = cell.iter().copied();
-                let unescape = |letter| {
-                    b"bfnrtv".iter().position(|&known| known == letter).map_or(letter, |at| b"\x08\x0c\n\r\t\x0b"[at])
-                };
-                out.extend(std::iter::from_fn(|| {
-                    bytes.next().and_then(|byte| if byte == b'\\' { bytes.next().map(unescape) } else { Some(byte) })
-                }));
-            }),
-        }
-    }
-    let rows = cells.spans.len() / columns;
-    Batch::numbered(cells.finish_columns(columns), first_row, rows)
 }
 
 fn describe(column: &postgres::Column) -> DbColumn {
@@ -209,7 +186,7 @@ impl Connection for Postgres {
             }
             let is_last = text.len() < self.portion.bytes && rows < self.portion.rows as u64;
             if rows > 0 {
-                emit(Box::new(move || Ok(parse_copy(&text, columns, first_row))))?;
+                emit(Box::new(move || Ok(copy::parse(&text, columns, first_row))))?;
             }
             if is_last {
                 return Ok(());
@@ -273,25 +250,7 @@ impl Connection for Postgres {
         let columns: Vec<_> =
             batch.columns.iter().zip(fields).map(|(column, field)| column.values(field)).collect::<Result<_>>()?;
         fields.iter().zip(&columns).try_for_each(|(field, cells)| check_storable(field, cells))?;
-        let mut text = Vec::new();
-        for row in 0..batch.len() {
-            for (cells, field) in columns.iter().zip(fields) {
-                let Some(cell) = cells.get(row) else {
-                    text.extend_from_slice(b"\\N\t");
-                    continue;
-                };
-                text.extend_from_slice(if field.form == Form::Native && field.is_binary() { b"\\\\x" } else { b"" });
-                for &byte in cell {
-                    match b"\\\t\n\r".iter().position(|&special| special == byte) {
-                        Some(at) => text.extend([b'\\', b"\\tnr"[at]]),
-                        None => text.push(byte),
-                    }
-                }
-                text.push(b'\t');
-            }
-            text.pop();
-            text.push(b'\n');
-        }
+        let text = copy::text(fields, &columns, batch.len());
         let mut writer =
             checked(self.client.copy_in(&format!("COPY {table} ({}) FROM STDIN", name_list(fields))), &self.name)?;
         checked(writer.write_all(&text), &self.name)?;

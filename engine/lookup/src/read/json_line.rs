@@ -192,7 +192,7 @@ impl<'a> Scan<'a> {
 }
 
 #[test]
-fn what_the_scan_accepts_is_what_the_parser_reads() {
+fn fuzz_what_the_scan_accepts_is_what_the_parser_reads() {
     let pieces = [
         "\"",
         "\\",

@@ -54,7 +54,7 @@ impl PageHeader {
 }
 
 #[test]
-fn damaged_headers_are_refused_or_read_without_a_panic() {
+fn fuzz_damaged_headers_are_refused_or_read_without_a_panic() {
     let whole = [0x15, 0, 0x15, 0x80, 1, 0x15, 20, 0x2c, 0x15, 6, 0x4c, 0x18, 2, 9, 9, 0x11, 0, 0, 0];
     let expected = PageHeader { is_dictionary: false, bytes: 64, stored_bytes: 10, values: 3 };
     assert_eq!(PageHeader::read(&mut whole.into_iter()), Some(expected));

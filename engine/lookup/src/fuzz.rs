@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use lookaside::{Error, Job};
+use crate::{Error, Job};
 
-const PIECES: [&str; 24] = [
+const PIECES: [&str; 28] = [
     "\"",
     "\"\"",
     ",",
@@ -27,6 +27,10 @@ const PIECES: [&str; 24] = [
     "\\",
     ":",
     "%",
+    "@",
+    "/",
+    "?",
+    "&",
     "e99999",
     "9223372036854775807",
     " NULL ",
@@ -36,7 +40,7 @@ fn cases() -> u64 {
     std::env::var("LOOKASIDE_FUZZ_CASES").map_or(2000, |cases| cases.parse().unwrap())
 }
 
-fn mutations(seeds: &[&str], mut try_one: impl FnMut(&[u8])) {
+pub fn mutations(seeds: &[&str], mut try_one: impl FnMut(&[u8])) {
     for case in 0..cases() {
         let mut random = fastrand::Rng::with_seed(case);
         let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
