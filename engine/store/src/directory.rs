@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::data::{self, Cell};
 use crate::found::TOO_MUCH;
 use crate::index::node::Node;
-use crate::index::{common_prefix, leading_bytes};
+use crate::index::{common_prefix, leading_bytes, leading_word};
 use crate::memory::{Buffer, idle_block_bytes, prefetch, release_idle_blocks};
 use crate::page::PageId;
 use crate::pager::{GROUP, Pager};
@@ -34,23 +34,63 @@ pub fn of(store: &Store, threads: usize) -> Option<Box<dyn Directory>> {
     leaves[0].write_key(0, &mut first);
     last_leaf.write_key(last_leaf.len() - 1, &mut last);
     let prefix = &first[..common_prefix(&first, &last)];
-    let narrowest_first = [Flat::<1, 8>::build, Flat::<2, 4>::build, Flat::<3, 4>::build];
+    let narrowest_first =
+        [Flat::<u64, 8>::build, Flat::<[u128; 1], 8>::build, Flat::<[u128; 2], 4>::build, Flat::<[u128; 3], 4>::build];
     narrowest_first.into_iter().find_map(|build| build(store, &leaves, prefix, threads))
 }
 
 /// A key after the common prefix, padded with zeros, and in the last byte its length plus one. Heads order as keys do.
-type Head<const WORDS: usize> = [u128; WORDS];
+trait Head: bytemuck::Pod + Send + Sync {
+    const GREATEST: Self;
 
-#[inline(always)]
-fn head_of<const WORDS: usize>(suffix: &[u8]) -> Head<WORDS> {
-    let mut head: Head<WORDS> = std::array::from_fn(|word| suffix.get(16 * word..).map_or(0, leading_bytes));
-    head[WORDS - 1] = head[WORDS - 1] & !0xff | (suffix.len().min(16 * WORDS) + 1) as u128;
-    head
+    fn of(suffix: &[u8]) -> Self;
+    fn is_below(&self, other: &Self) -> bool;
+    /// The least head above this one, if there is any.
+    fn next(self) -> Self;
 }
 
-#[inline(always)]
-fn is_below<const WORDS: usize>(a: &Head<WORDS>, b: &Head<WORDS>) -> bool {
-    a.iter().zip(b).rev().fold(false, |by_the_rest, (a, b)| (a < b) | ((a == b) & by_the_rest))
+impl Head for u64 {
+    const GREATEST: Self = Self::MAX;
+
+    #[inline(always)]
+    fn of(suffix: &[u8]) -> Self {
+        leading_word(suffix) & !0xff | (suffix.len().min(size_of::<Self>()) + 1) as u64
+    }
+
+    #[inline(always)]
+    fn is_below(&self, other: &Self) -> bool {
+        self < other
+    }
+
+    #[inline(always)]
+    fn next(self) -> Self {
+        self.saturating_add(1)
+    }
+}
+
+impl<const WORDS: usize> Head for [u128; WORDS]
+where
+    Self: bytemuck::Pod,
+{
+    const GREATEST: Self = [u128::MAX; WORDS];
+
+    #[inline(always)]
+    fn of(suffix: &[u8]) -> Self {
+        let mut head: Self = std::array::from_fn(|word| suffix.get(16 * word..).map_or(0, leading_bytes));
+        head[WORDS - 1] = head[WORDS - 1] & !0xff | (suffix.len().min(size_of::<Self>()) + 1) as u128;
+        head
+    }
+
+    #[inline(always)]
+    fn is_below(&self, other: &Self) -> bool {
+        self.iter().zip(other).rev().fold(false, |by_the_rest, (a, b)| (a < b) | ((a == b) & by_the_rest))
+    }
+
+    #[inline(always)]
+    fn next(mut self) -> Self {
+        self[WORDS - 1] = self[WORDS - 1].saturating_add(1);
+        self
+    }
 }
 
 /// Where a row's cell lies in the data pool.
@@ -62,18 +102,18 @@ struct Address {
     len: u16,
 }
 
-struct Flat<const WORDS: usize, const FAN: usize> {
+struct Flat<H: Head, const FAN: usize> {
     prefix: Vec<u8>,
     entries: usize,
     /// The entries' heads, and then for each level above, the last head of every `FAN` below. All end in the greatest
     /// head, which no probe is above.
     levels: Vec<Buffer>,
     addresses: Buffer,
+    head: std::marker::PhantomData<H>,
 }
 
-impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
-    const GREATEST: Head<WORDS> = [u128::MAX; WORDS];
-    const NODE_BYTES: usize = FAN * size_of::<Head<WORDS>>();
+impl<H: Head, const FAN: usize> Flat<H, FAN> {
+    const NODE_BYTES: usize = FAN * size_of::<H>();
 
     fn build(store: &Store, leaves: &[Node], prefix: &[u8], threads: usize) -> Option<Box<dyn Directory>> {
         let entries_in = |leaves: &[Node]| leaves.iter().map(Node::len).sum::<usize>();
@@ -93,8 +133,7 @@ impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
         };
         let mut levels = vec![level_for(entries + 1)?];
         let mut addresses = Buffer::mapped(entries * size_of::<Address>()).ok()?;
-        let mut rest =
-            (bytemuck::cast_slice_mut(&mut levels[0]).as_chunks_mut().0, bytemuck::cast_slice_mut(&mut addresses));
+        let mut rest = (bytemuck::cast_slice_mut(&mut levels[0]), bytemuck::cast_slice_mut(&mut addresses));
         let parts = leaves.chunks(leaves.len().div_ceil(threads).max(64)).map(|leaves| {
             let own = ..entries_in(leaves);
             Some((leaves, rest.0.split_off_mut(own)?, rest.1.split_off_mut(own)?))
@@ -103,20 +142,14 @@ impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
         in_parallel(parts.collect::<Option<Vec<_>>>()?, fill).into_iter().collect::<Option<()>>()?;
         while let Some(below) = levels.last().map(|level| Self::nodes(level)).filter(|below| below.len() > 1) {
             let mut level = level_for(below.len())?;
-            let heads = bytemuck::cast_slice_mut(&mut level).as_chunks_mut().0;
+            let heads: &mut [H] = bytemuck::cast_slice_mut(&mut level);
             heads.iter_mut().zip(below).for_each(|(head, node)| *head = node[FAN - 1]);
             levels.push(level);
         }
-        Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses }))
+        Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses, head: Default::default() }))
     }
 
-    fn fill(
-        store: &Store,
-        leaves: &[Node],
-        shared: usize,
-        heads: &mut [Head<WORDS>],
-        addresses: &mut [Address],
-    ) -> Option<()> {
+    fn fill(store: &Store, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
         let (mut places, mut key, pool) = (heads.iter_mut().zip(addresses), Vec::new(), store.data.pool());
         for leaf in leaves {
             for run in 0..leaf.layout.runs {
@@ -127,7 +160,7 @@ impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
                     key.clear();
                     leaf.write_key(entry, &mut key);
                     *head =
-                        head_of(key.get(shared..).filter(|suffix| suffix.len() < 16 * WORDS && !leaf.is_long(&key))?);
+                        H::of(key.get(shared..).filter(|suffix| suffix.len() < size_of::<H>() && !leaf.is_long(&key))?);
                     let cell = data::page::cell(pool.bytes(frame), id.slot.wrapping_add((entry - first) as u16));
                     *address = Address { frame: frame as u32, start: cell.start as u16, len: cell.len() as u16 };
                 }
@@ -137,45 +170,43 @@ impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
     }
 
     #[inline]
-    fn nodes(level: &[u8]) -> &[[Head<WORDS>; FAN]] {
-        bytemuck::cast_slice(level).as_chunks().0.as_chunks().0
+    fn nodes(level: &[u8]) -> &[[H; FAN]] {
+        bytemuck::cast_slice(level).as_chunks().0
     }
 
     #[inline(always)]
-    fn head(&self, key: &[u8]) -> Head<WORDS> {
+    fn head(&self, key: &[u8]) -> H {
         let shared = self.prefix.len();
         // Most prefixes are one byte, for which a call to memcmp is too dear.
         let has_prefix = if shared == 1 { key.first() == self.prefix.first() } else { key.starts_with(&self.prefix) };
         match has_prefix {
-            true => head_of(&key[shared..]),
-            false if key < self.prefix.as_slice() => [0; WORDS],
-            false => Self::GREATEST,
+            true => H::of(&key[shared..]),
+            false if key < self.prefix.as_slice() => H::zeroed(),
+            false => H::GREATEST,
         }
     }
 
     /// The least head that a probe accepts, and the least above that which it does not.
     #[inline(always)]
-    fn bounds(&self, probes: &Probes, probe: usize) -> [Head<WORDS>; 2] {
+    fn bounds(&self, probes: &Probes, probe: usize) -> [H; 2] {
         let low = self.head(probes.keys.get(probe));
         if probes.is_exact() {
-            let mut high = low;
-            high[WORDS - 1] = low[WORDS - 1].saturating_add(1);
-            return [low, high];
+            return [low, low.next()];
         }
         let end = probes.ends.get(probe);
-        [low, if end.is_empty() { Self::GREATEST } else { self.head(end) }]
+        [low, if end.is_empty() { H::GREATEST } else { self.head(end) }]
     }
 
     /// For each head, the number of entries below it. All go down together, so that their cache misses overlap.
     #[inline(always)]
-    fn count_below(&self, heads: &[Head<WORDS>]) -> [usize; GROUP] {
+    fn count_below(&self, heads: &[H]) -> [usize; GROUP] {
         let mut counts = [0; GROUP];
         for (height, level) in self.levels.iter().enumerate().rev() {
             let (nodes, below) = (Self::nodes(level), height.checked_sub(1).map(|below| &self.levels[below][..]));
             // Smaller levels stay in the processor's cache.
             let large = below.filter(|below| below.len() > 32 << 10);
             for (count, head) in counts.iter_mut().zip(heads) {
-                let below_head = |own| usize::from(is_below(own, head));
+                let below_head = |own| usize::from(H::is_below(own, head));
                 *count = *count * FAN + nodes[*count][..FAN - 1].iter().map(below_head).sum::<usize>();
                 if let Some(below) = large {
                     (0..Self::NODE_BYTES)
@@ -212,10 +243,10 @@ impl<const WORDS: usize, const FAN: usize> Flat<WORDS, FAN> {
     }
 }
 
-impl<const WORDS: usize, const FAN: usize> Directory for Flat<WORDS, FAN> {
+impl<H: Head, const FAN: usize> Directory for Flat<H, FAN> {
     fn probe(&self, data: &Pager, probes: &Probes, range: Range<usize>, found: &mut Found) {
         let (first_row, heads) = (found.rows.len(), &Self::nodes(&self.levels[0]).as_flattened()[..self.entries]);
-        let (mut nears, mut fars) = ([[0; WORDS]; GROUP], [[0; WORDS]; GROUP]);
+        let (mut nears, mut fars) = ([H::zeroed(); GROUP], [H::zeroed(); GROUP]);
         for first in range.clone().step_by(GROUP) {
             let members = GROUP.min(range.end - first);
             for member in 0..members {
@@ -227,7 +258,7 @@ impl<const WORDS: usize, const FAN: usize> Directory for Flat<WORDS, FAN> {
                 let (mut entry, step) = if probes.reverse { (below.wrapping_sub(1), -1) } else { (below, 1) };
                 let mut len = 0;
                 while len < probes.limit.min(room + 1)
-                    && heads.get(entry).is_some_and(|head| is_below(head, &fars[member]) != probes.reverse)
+                    && heads.get(entry).is_some_and(|head| head.is_below(&fars[member]) != probes.reverse)
                 {
                     found.rows.push((entry as u32, 0));
                     (entry, len) = (entry.wrapping_add_signed(step), len + 1);

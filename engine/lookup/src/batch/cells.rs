@@ -49,6 +49,21 @@ impl Cells {
         self.bytes.get(start as usize..end as usize)
     }
 
+    /// Adds a cell's bytes to `out`, and nothing for a null.
+    #[inline(always)]
+    pub fn append_to(&self, row: usize, out: &mut Vec<u8>) {
+        let [start, end] = self.span(row).map(|at| at as usize);
+        // Copying a fixed length and dropping the excess spares a call, and its guess at the length.
+        match self.bytes.get(start..).and_then(<[u8]>::first_chunk::<48>) {
+            Some(block) if end.wrapping_sub(start) <= block.len() => {
+                let len = out.len() + end - start;
+                out.extend_from_slice(block);
+                out.truncate(len);
+            }
+            _ => out.extend_from_slice(self.get(row).unwrap_or_default()),
+        }
+    }
+
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Option<&[u8]>> + Clone {
         (0..self.len()).map(|row| self.get(row))

@@ -124,7 +124,7 @@ impl Batch {
         let (columns, mut bytes) = (self.columns.iter().map(Column::cells).collect::<Result<Vec<_>>>()?, Vec::new());
         for number in 0..self.len() {
             bytes.clear();
-            columns.iter().for_each(|cells| row::put(&mut bytes, cells.get(number)));
+            columns.iter().for_each(|cells| row::put_from(&mut bytes, cells, number));
             visit(&bytes);
         }
         Ok(())
@@ -157,7 +157,8 @@ impl Batch {
             .iter()
             .for_each(|&line| varint::put(&mut out, line.wrapping_sub(std::mem::replace(&mut previous, line))));
         for column in &self.columns {
-            column.cells()?.iter().for_each(|cell| row::put(&mut out, cell));
+            let cells = column.cells()?;
+            (0..cells.len()).for_each(|row| row::put_from(&mut out, &cells, row));
         }
         Ok(out)
     }

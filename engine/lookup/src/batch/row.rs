@@ -2,22 +2,35 @@
 //!
 //! The marks of short cells are not ASCII, so one search of many rows can show that none needs quoting.
 
-use super::{NULL, Span};
+use super::{Cells, NULL, Span};
 
 const SHORT: u8 = 0x80;
 const NULL_MARK: u8 = 0xfe;
 const LONG_MARK: u8 = 0xff;
 
+#[inline(always)]
+fn put_mark(out: &mut Vec<u8>, cell: Option<&[u8]>) {
+    match cell.map(<[u8]>::len) {
+        None => out.push(NULL_MARK),
+        Some(len) if len < usize::from(NULL_MARK - SHORT) => out.push(SHORT + len as u8),
+        Some(len) => {
+            out.push(LONG_MARK);
+            out.extend_from_slice(&(len as u32).to_le_bytes());
+        }
+    }
+}
+
 #[inline]
 pub fn put(out: &mut Vec<u8>, cell: Option<&[u8]>) {
-    let Some(cell) = cell else { return out.push(NULL_MARK) };
-    if cell.len() < usize::from(NULL_MARK - SHORT) {
-        out.push(SHORT + cell.len() as u8);
-    } else {
-        out.push(LONG_MARK);
-        out.extend_from_slice(&(cell.len() as u32).to_le_bytes());
-    }
-    out.extend_from_slice(cell);
+    put_mark(out, cell);
+    out.extend_from_slice(cell.unwrap_or_default());
+}
+
+/// The same for a cell of a column, which is faster.
+#[inline(always)]
+pub fn put_from(out: &mut Vec<u8>, cells: &Cells, row: usize) {
+    put_mark(out, cells.get(row));
+    cells.append_to(row, out);
 }
 
 /// The spans of the cells from `at` to the end.

@@ -19,7 +19,7 @@ fn needs_escapes(text: &[u8]) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, text: &[u8]) {
     out.push(PRESENT);
     if !needs_escapes(text) {

@@ -102,19 +102,19 @@ impl TextSink {
             columns.push((cells, shared.unwrap_or_else(|| !needs_quotes(cells.buffer(), delimiter))));
         }
         let verbatim = batch.verbatim.as_ref().filter(|verbatim| verbatim.delimiter == delimiter);
-        let mut out = Vec::with_capacity(bytes.min(batch.len() << 12));
+        let mut out = Vec::with_capacity(bytes.min(batch.len() << 12) + 64);
         for row in 0..batch.len() {
             let (start, mut first) = (out.len(), 0);
             if let Some(verbatim) = verbatim
-                && let Some(text) = verbatim.rows.get(row)
+                && verbatim.rows.get(row).is_some()
             {
-                out.extend_from_slice(text);
+                verbatim.rows.append_to(row, &mut out);
                 out.push(delimiter);
                 first = verbatim.columns;
             }
             for &(cells, is_plain) in &columns[first..] {
                 match cells.get(row) {
-                    Some(text) if is_plain => out.extend_from_slice(text),
+                    _ if is_plain => cells.append_to(row, &mut out),
                     Some(text) => {
                         put_cell(&mut out, &cells.buffer()[cells.span(row)[0] as usize..], text.len(), delimiter)
                     }
@@ -124,7 +124,10 @@ impl TextSink {
             }
             out.pop();
             // An empty line would not be taken for a row.
-            out.extend_from_slice(if out.len() == start { b"\"\"\n" } else { b"\n" });
+            if out.len() == start {
+                out.extend_from_slice(b"\"\"");
+            }
+            out.push(b'\n');
         }
         Ok(out)
     }
