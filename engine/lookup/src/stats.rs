@@ -59,6 +59,9 @@ pub struct LookupStats {
     pub build_seconds: f64,
     /// Whether the table's rows came out of order, so that a bulk load sorted them.
     pub sorted_by_engine: bool,
+    /// Whether the cache got a hash index in place of a B+tree.
+    #[serde(default)]
+    pub hashed: bool,
     /// `row`, `batch` or `spill`, as obtained.
     pub probe: String,
     /// Uncached queries.

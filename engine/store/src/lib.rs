@@ -4,6 +4,9 @@
 //! A [`Loader`] fills one from rows in any order, and a [`SharedStore`] answers batches of probes from many threads.
 //! [`SavedCache`] gives a store named files, snapshots and a crash-safe commit.
 //!
+//! Where only exact keys will be asked for, an [`AdaptiveLoader`] makes a [`HashedStore`] of rows that fit in memory,
+//! and a [`PartitionedStore`] of rows that do not.
+//!
 //! ```
 //! use lookaside_store::{Config, Disk, DiskConfig, Found, Ledger, Probes, Store};
 //!
@@ -20,19 +23,25 @@
 //! # Ok::<(), lookaside_store::Error>(())
 //! ```
 
+mod answers;
+mod change;
 mod data;
 mod directory;
 mod error;
+mod filled;
 mod found;
 #[cfg(test)]
 mod fuzz;
+mod hashed;
 mod index;
 mod io;
 mod load;
+mod loaded;
 mod memory;
 mod page;
 mod page_table;
 mod pager;
+mod partitioned;
 mod pool;
 mod probes;
 mod reader;
@@ -46,14 +55,18 @@ mod sweep;
 pub mod varint;
 mod write_behind;
 
+pub use answers::Answers;
 pub use error::{Error, Result};
 pub use found::Found;
+pub use hashed::HashedStore;
 pub use index::Reach;
 pub use index::scan::{Scan, Span};
 pub use io::{Backend, Disk, DiskConfig, Faults, IoStats, PageCache, SimulatedDisk, link_unnamed, unnamed_file};
-pub use load::{Build, LoadBatch, Loader};
+pub use load::{Access, AdaptiveLoader, Build, LoadBatch, LoadBuffer, Loader};
+pub use loaded::Loaded;
 pub use memory::{Ledger, Reservation, return_freed_memory, tune_allocator};
 pub use page::PageSize;
+pub use partitioned::PartitionedStore;
 pub use pool::{Eviction, PoolStats};
 pub use probes::Probes;
 pub use records::Records;
@@ -61,7 +74,7 @@ pub use saved::{FORMAT_VERSION, Prepared, SavedCache, Snapshot, Writer};
 pub use shared::SharedStore;
 pub use sort::{Merge, Record, SortBuffer, Sorter, Spool};
 pub use store::{Config, Store, StoreStats};
-pub use sweep::{Answers, Sweep};
+pub use sweep::Sweep;
 
 /// Runs `work` once per item, each on a thread of its own, and returns the results in order.
 pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {

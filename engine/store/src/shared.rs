@@ -47,16 +47,12 @@ impl Store {
 
     /// Once random reads have fetched a good part of a store that fits, it gets its whole pools, and reading the rest
     /// in order is the cheaper way.
-    fn settle_in(&mut self, may_read_ahead: bool) -> Result<()> {
+    fn settle_in(&mut self, may_read_ahead: bool, threads: usize) -> Result<()> {
         if !self.fits() || self.data.stats().misses as usize * 2 <= self.data.live_pages() {
             return Ok(());
         }
         self.balance()?;
-        if may_read_ahead {
-            self.index.read_all()?;
-            self.data.read_all()?;
-        }
-        Ok(())
+        if may_read_ahead { self.read_all(threads) } else { Ok(()) }
     }
 }
 
@@ -102,7 +98,7 @@ impl SharedStore {
             windows.try_for_each(|window| locked.0.reader().probe(probes, window, found))?;
         }
         let (store, aids) = &mut *locked;
-        store.settle_in(window > 1)?;
+        store.settle_in(window > 1, self.threads)?;
         aids.idle_forks.retain(|_| store.has_room_for_forks(self.threads));
         Ok(())
     }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::data::{self, RowWriter};
-use crate::index::entries::Entry;
+use crate::data;
 use crate::index::insert::Cursor;
 use crate::index::scan::{Scan, Span};
 use crate::index::search::complete_key;
-use crate::index::{Reach, Shape, inline_key_bytes, node};
+use crate::index::{Reach, Shape, node};
 use crate::io::{Disk, DiskFile};
 use crate::memory::{BLOCK_BYTES, Reservation};
 use crate::page::{PageId, PageSize, RowId};
@@ -61,8 +60,9 @@ pub struct Store {
     lent_bytes: usize,
     /// Whether the data pool is kept small though the store would fit.
     pub(crate) is_held_back: bool,
-    cursor: Cursor,
-    rows: (Vec<u8>, Vec<u8>),
+    pub(crate) cursor: Cursor,
+    /// The old and the new row of an upsert.
+    pub(crate) rows: (Vec<u8>, Vec<u8>),
 }
 
 impl Store {
@@ -141,6 +141,12 @@ impl Store {
         self.memory.bytes()
     }
 
+    /// Takes part of the budget away for good.
+    pub(crate) fn give_up(&mut self, bytes: usize) -> Result<Reservation> {
+        let part = self.memory.split(bytes);
+        self.balance().map(|()| part)
+    }
+
     /// Whether the pools have room for every page.
     pub fn fits(&self) -> bool {
         self.is_held_back || [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
@@ -192,49 +198,6 @@ impl Store {
         self.reader().probe(probes, 0..probes.len(), found)
     }
 
-    /// Adds a row, after any others with its key.
-    pub fn insert(&mut self, key: &[u8], row: &[u8], reach: Reach) -> Result<()> {
-        self.shape.has_duplicates |= self.cursor.seek(&self.shape, &mut self.index, &mut self.data, key)?.is_some();
-        self.insert_at_cursor(key, row, reach)
-    }
-
-    fn insert_at_cursor(&mut self, key: &[u8], row: &[u8], reach: Reach) -> Result<()> {
-        let pages = self.index.ids() + self.data.ids();
-        let mut rows = RowWriter { data: &mut self.data, tail: &mut self.tail };
-        let (inline, long_key) = (inline_key_bytes(self.config.page_size.bytes()), Vec::new());
-        let long_key =
-            if key.len() > inline { [&key[..inline], &rows.append(key)?.to_bytes()].concat() } else { long_key };
-        let entry = Entry { key: if long_key.is_empty() { key } else { &long_key }, target: rows.append(row)?, reach };
-        self.cursor.insert(&mut self.shape, &mut self.index, entry)?;
-        if self.index.ids() + self.data.ids() > pages { self.balance() } else { Ok(()) }
-    }
-
-    /// Shows `decide` the key's row, if any. If it returns true, what it wrote to the buffer becomes that row.
-    pub fn upsert<E: From<Error>>(
-        &mut self,
-        key: &[u8],
-        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        let (mut old, mut new) = std::mem::take(&mut self.rows);
-        old.clear();
-        new.clear();
-        let found = self.cursor.seek(&self.shape, &mut self.index, &mut self.data, key)?;
-        found.map(|id| data::read(&mut &mut self.data, id, &mut old)).transpose()?;
-        match (decide(found.map(|_| &old[..]), &mut new)?, found) {
-            (false, _) => {}
-            (true, None) => self.insert_at_cursor(key, &new, 0)?,
-            (true, Some(id)) => {
-                let moved = RowWriter { data: &mut self.data, tail: &mut self.tail }.replace(id, &new)?;
-                if moved != id {
-                    self.cursor.redirect(&mut self.shape, &mut self.index, moved)?;
-                    self.balance()?;
-                }
-            }
-        }
-        self.rows = (old, new);
-        Ok(())
-    }
-
     /// Shows every key, row and reach to `visit`, in order.
     pub fn for_each<E: From<Error>>(
         &mut self,
@@ -267,10 +230,16 @@ impl Store {
         Ok(keys)
     }
 
+    /// Reads every page that is not in memory, in order, on as many of `threads` as there is memory for.
+    pub fn read_all(&mut self, threads: usize) -> Result<()> {
+        let threads = threads.min(self.spare_bytes() / PageFile::READ_MEMORY_BYTES).max(1);
+        self.index.read_all(threads)?;
+        self.data.read_all(threads)
+    }
+
     /// Reads and checks every live page, and that the tree holds all its entries in order.
     pub fn verify(&mut self) -> Result<()> {
-        self.index.read_all()?;
-        self.data.read_all()?;
+        self.read_all(1)?;
         let (mut previous, mut entries, mut in_order) = (Vec::new(), 0, true);
         self.for_each::<Error>(|key, _, _| {
             in_order &= previous.as_slice() <= key;

@@ -1,13 +1,12 @@
 //! Probing by spilling: the probes are sorted, the store is read once in key order, and the answers are sorted back.
 
-use crate::found::TOO_MUCH;
 use crate::index::Reach;
 use crate::memory::return_freed_memory;
 use crate::page::field;
 use crate::pager::{PageFile, Pager};
 use crate::reader::Reader;
 use crate::sort::{Merge, Record, SortBuffer, Sorter};
-use crate::{Found, Probes, Result, Store, in_parallel, varint};
+use crate::{Answers, Found, Probes, Result, Store, in_parallel, varint};
 
 /// Probes collected for one pass over a store. It works in memory that the store's pools give up meanwhile.
 pub struct Sweep {
@@ -89,13 +88,12 @@ impl Sweep {
             store.data.take_counts(&mut data);
         }
         return_freed_memory();
-        let mut merge = answers.merge(1, self.memory_bytes.saturating_sub(answers.held_bytes()))?.remove(0);
-        merge.next_record()?;
+        let merged = Answers::merge(&answers, self.memory_bytes.saturating_sub(answers.held_bytes()))?;
         store.lend(
-            self.memory_bytes.min(merge.memory_bytes() + answers.held_bytes())
+            self.memory_bytes.min(merged.memory_bytes() + answers.held_bytes())
                 + store.lendable_bytes().saturating_sub(self.memory_bytes),
         )?;
-        Ok(Answers(merge))
+        Ok(merged)
     }
 
     fn sweep(&self, mut merge: Merge, mut reader: Reader<&mut Pager>, answers: &Sorter) -> Result<()> {
@@ -125,47 +123,14 @@ impl Sweep {
             let bytes_per_probe = (found.bytes.len() + 32 * found.ids.len()) / window.len() + 1;
             window_probes = (Self::WINDOW_BYTES / 4 * 3 / bytes_per_probe).clamp(1, Self::WINDOW_PROBES);
             for (probe, &(batch, position)) in tickets.iter().enumerate() {
-                // An answer is a position, a count and rows. A miss has none, and a deferred probe one without rows.
                 let rows = found.rows(probe);
                 if rows.as_ref().is_some_and(|rows| rows.len() == 0) {
                     continue;
                 }
                 value.clear();
-                varint::put(&mut value, position);
-                varint::put(&mut value, rows.as_ref().map_or(0, ExactSizeIterator::len) as u64);
-                for row in rows.into_iter().flatten() {
-                    varint::put(&mut value, row.len() as u64);
-                    value.extend_from_slice(row);
-                }
+                Answers::encode(&mut value, position, rows);
                 buffer.push(answers, Record { key: &batch.to_be_bytes(), value: &value, batch: 0 })?;
             }
         }
-    }
-}
-
-/// The answers of a sweep, in the order of its batches.
-pub struct Answers(Merge);
-
-impl Answers {
-    /// Gives the answers to batch `number`, which had `probes` probes. Batches must be asked for in order.
-    pub fn take(&mut self, number: u64, probes: usize, found: &mut Found) -> Result<()> {
-        found.reset(probes);
-        while let Some(Record { mut value, .. }) = self.0.current().filter(|record| record.key == number.to_be_bytes())
-        {
-            while let Some((position, len)) = varint::take(&mut value).zip(varint::take(&mut value)) {
-                let (start, is_kept) = (found.rows.len(), (1..=found.room() as u64).contains(&len));
-                for _ in 0..len {
-                    let row_bytes = varint::take(&mut value).expect("written by sweep") as usize;
-                    let row = value.split_off(..row_bytes).expect("written by sweep");
-                    if is_kept {
-                        let kept = found.keep(row);
-                        found.rows.push(kept);
-                    }
-                }
-                found.probes[position as usize] = if is_kept { (start as u32, len as u32) } else { (0, TOO_MUCH) };
-            }
-            self.0.next_record()?;
-        }
-        Ok(())
     }
 }

@@ -8,17 +8,25 @@ use crate::memory::{BLOCK_BYTES, Buffer};
 /// Writes that the caller does not wait for. Neighbouring pages are gathered into one request.
 pub struct WriteBehind {
     queue: Queue,
+    depth: usize,
+    /// Writes share a system call.
+    unkicked: usize,
     gathering: Option<Transfer>,
     /// The byte ranges in flight.
     unfinished: Vec<Range<u64>>,
 }
 
 impl WriteBehind {
-    const MAX_IN_FLIGHT: usize = 8;
+    pub const MAX_IN_FLIGHT: usize = 8;
     pub const MEMORY_BYTES: usize = (Self::MAX_IN_FLIGHT + 1) * BLOCK_BYTES;
 
     pub fn new(disk: &Disk) -> Self {
-        Self { queue: Queue::new(disk), gathering: None, unfinished: Vec::new() }
+        Self::with_depth(disk, Self::MAX_IN_FLIGHT)
+    }
+
+    /// One that holds up to `depth` blocks.
+    pub fn with_depth(disk: &Disk, depth: usize) -> Self {
+        Self { queue: Queue::new(disk), depth, unkicked: 0, gathering: None, unfinished: Vec::new() }
     }
 
     pub fn write_page(&mut self, file: &Arc<DiskFile>, offset: u64, page: &[u8]) -> Result<()> {
@@ -41,12 +49,14 @@ impl WriteBehind {
     }
 
     fn start(&mut self, transfer: Transfer) -> Result<()> {
-        if self.queue.is_full() || self.queue.in_flight() >= Self::MAX_IN_FLIGHT {
+        if self.queue.is_full() || self.queue.in_flight() >= self.depth {
             self.finish_one()?;
         }
         self.unfinished.push(transfer.offset..transfer.offset + transfer.len as u64);
         self.queue.submit(transfer)?;
-        if self.queue.in_flight().is_multiple_of(Self::MAX_IN_FLIGHT / 2) {
+        self.unkicked += 1;
+        if self.unkicked == Self::MAX_IN_FLIGHT / 2 {
+            self.unkicked = 0;
             self.queue.kick();
         }
         Ok(())

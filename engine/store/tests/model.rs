@@ -33,17 +33,22 @@ fn rows(random: &mut fastrand::Rng, count: usize, style: u8, sorted_share: usize
 }
 
 fn load(store: Store, build: Build, threads: usize, rows: &[Row], has_reach: bool) -> Store {
-    let loader = Loader::new(store, build, threads);
-    let mut buffers: Vec<_> = (0..threads).map(|_| SortBuffer::default()).collect();
+    let loader = Loader::new(store, build, threads).into();
+    let buffers = feed(&loader, threads, rows, has_reach);
+    loader.finish_tree(buffers).unwrap()
+}
+
+fn feed(loader: &AdaptiveLoader, threads: usize, rows: &[Row], has_reach: bool) -> Vec<LoadBuffer> {
+    let mut buffers: Vec<_> = (0..threads).map(|_| LoadBuffer::default()).collect();
     for (number, rows) in rows.chunks(97).enumerate() {
         let (keys, reaches) =
             (rows.iter().map(|r| &r.0).collect(), rows.iter().filter(|_| has_reach).map(|r| r.2).collect());
         let batch = LoadBatch { keys, rows: rows.iter().map(|r| &r.1).collect(), reaches };
         if !loader.append(&batch).unwrap() {
-            loader.sort(&mut buffers[number % threads], number as u64, &batch).unwrap();
+            loader.push(&mut buffers[number % threads], number as u64, &batch).unwrap();
         }
     }
-    loader.finish(buffers).unwrap()
+    buffers
 }
 
 fn expected<'a>(sorted: &'a [Row], span: &Span, limit: usize) -> Vec<&'a [u8]> {
@@ -56,7 +61,7 @@ fn expected<'a>(sorted: &'a [Row], span: &Span, limit: usize) -> Vec<&'a [u8]> {
     rows
 }
 
-fn answer(store: &SharedStore, probes: &Probes, found: &Found, probe: usize) -> Vec<Vec<u8>> {
+fn answer(store: &Loaded, probes: &Probes, found: &Found, probe: usize) -> Vec<Vec<u8>> {
     if let Some(rows) = found.rows(probe) {
         return rows.map(<[u8]>::to_vec).collect();
     }
@@ -105,8 +110,9 @@ proptest! {
         let budget = if tight { Store::LEAST_BYTES + (1 << 20) } else { 256 << 20 };
         let store = Store::temporary(&disk(&dir, io, seed), config, memory(budget)).unwrap();
         let build = if insert { Build::Insert } else { Build::Bulk };
-        let store = SharedStore::new(load(store, build, threads, &rows, config.has_reach), threads);
-        store.lock().verify().unwrap();
+        let store = Loaded::Tree(SharedStore::new(load(store, build, threads, &rows, config.has_reach), threads));
+        let Loaded::Tree(tree) = &store else { unreachable!() };
+        tree.lock().verify().unwrap();
         rows.sort_by(|a, b| a.0.cmp(&b.0));
 
         for exact in [true, false] {
@@ -127,9 +133,9 @@ proptest! {
             }
             let mut found = Found::new(100_000);
             if window == 0 {
-                let (sweep, mut buffer) = (Sweep::new(&mut store.lock(), &probes, threads, 0).unwrap(), SortBuffer::default());
+                let (sweep, mut buffer) = (Sweep::new(&mut tree.lock(), &probes, threads, 0).unwrap(), SortBuffer::default());
                 sweep.push(&mut buffer, 7, &probes).unwrap();
-                sweep.finish(&mut store.lock(), vec![buffer]).unwrap().take(7, probes.len(), &mut found).unwrap();
+                sweep.finish(&mut tree.lock(), vec![buffer]).unwrap().take(7, probes.len(), &mut found).unwrap();
             } else {
                 store.probe(&probes, window, &mut found).unwrap();
             }
@@ -146,13 +152,14 @@ proptest! {
         let first: Vec<_> = model.iter().map(|(key, row)| (key.clone(), row.clone(), 0)).collect();
         let store = Store::temporary(&disk(&dir, 2, seed), config, memory(64 << 20)).unwrap();
         let mut store = load(store, Build::Bulk, 1, &first, config.has_reach);
-        for (key, row, _) in rows(&mut random, 1000, style, 0) {
-            store.upsert::<Error>(&key, |old, new| {
-                assert_eq!(old, model.get(&key).map(Vec::as_slice));
+        for batch in rows(&mut random, 1000, style, 0).chunks(300) {
+            let keys = Probes::exact(batch.iter().map(|row| &row.0).collect());
+            store.upsert_each::<Error>(&keys, random.choice([1, 7, usize::MAX]).unwrap(), |at, old, new| {
+                let (key, row, _) = batch[at].clone();
                 new.extend_from_slice(&row);
+                assert_eq!(old, model.insert(key, row).as_deref());
                 Ok(true)
             }).unwrap();
-            model.insert(key, row);
         }
         let mut all = Vec::new();
         store.for_each::<Error>(|key, row, _| {
@@ -208,7 +215,8 @@ fn a_store_in_memory_answers_alike_once_it_has_its_directory() {
         let count = random.usize(1..1 << (1 + seed % 12));
         let mut rows = rows(&mut random, count, style, 0);
         let store = Store::temporary(&disk(&dir, 1, 0), Config::default(), memory(64 << 20)).unwrap();
-        let store = SharedStore::new(load(store, [Build::Bulk, Build::Insert][seed as usize % 2], 1, &rows, false), 3);
+        let store = load(store, [Build::Bulk, Build::Insert][seed as usize % 2], 1, &rows, false);
+        let store = Loaded::Tree(SharedStore::new(store, 3));
         rows.sort_by(|a, b| a.0.cmp(&b.0));
         for (exact, limit) in [(true, 1), (true, usize::MAX), (false, 1), (false, 3)] {
             let (mut probes, mut found) =
@@ -228,6 +236,88 @@ fn a_store_in_memory_answers_alike_once_it_has_its_directory() {
                     answer(&store, &probes, &found, probe) == expected(&rows, &probes.span(probe), limit),
                     "{seed} {probe}"
                 );
+            }
+        }
+    }
+}
+
+#[test]
+fn exact_keys_get_the_same_answers_whether_or_not_the_rows_fit_a_hash_index() {
+    let (dir, mut hashed) = (tempfile::tempdir().unwrap(), 0);
+    for seed in 0..128 {
+        let (mut random, style, threads) = (fastrand::Rng::with_seed(seed), seed as u8 % 8, seed as usize % 3 + 1);
+        let (count, sorted_share) = (random.usize(..1 << (1 + seed % 15)), random.usize(..3));
+        let mut rows = rows(&mut random, count, style, sorted_share);
+        rows.retain(|row| seed % 5 == 0 || row.1.len() < 50_000);
+        let budget = Store::LEAST_BYTES + random.choice([3 << 20, 6 << 20, 256 << 20]).unwrap();
+        let store = Store::temporary(&disk(&dir, 2, seed), Config::default(), memory(budget)).unwrap();
+        let loader =
+            AdaptiveLoader::new(store, Access::Batches, random.choice([None, Some(0), Some(0)]).unwrap(), threads);
+        let buffers = feed(&loader, threads, &rows, false);
+        let store = loader.finish(buffers, threads).unwrap();
+        hashed += usize::from(matches!(store, Loaded::Hashed(_)));
+        assert_eq!(store.stats().entries as usize, rows.len());
+        rows.sort_by(|a, b| a.0.cmp(&b.0));
+        for limit in [1, 3, usize::MAX] {
+            let mut probes = Probes { reverse: random.bool(), limit, ..Probes::default() };
+            for _ in 0..random.usize(..100) {
+                let known = random.choice(&rows).filter(|_| random.bool()).map(|row| row.0.clone());
+                probes.keys.push(&known.unwrap_or_else(|| key(&mut random, style)));
+            }
+            let mut found = Found::new(random.usize(..100_000));
+            store.probe(&probes, usize::MAX, &mut found).unwrap();
+            for probe in 0..probes.len() {
+                let expected = expected(&rows, &probes.span(probe), limit);
+                assert!(answer(&store, &probes, &found, probe) == expected, "{seed} {probe}");
+            }
+        }
+    }
+    assert!((30..100).contains(&hashed), "both kinds must be tried, and {hashed} were hashed");
+}
+
+#[test]
+fn rows_beyond_the_memory_are_partitioned_unless_one_key_or_row_is_too_large() {
+    let dir = tempfile::tempdir().unwrap();
+    for (seed, threads, is_skewed, longest) in
+        [(1, 1, false, 0), (2, 2, false, 60_000), (3, 2, true, 0), (4, 2, false, 70_000)]
+    {
+        let (mut random, mut model) = (fastrand::Rng::with_seed(seed), std::collections::HashMap::<_, Vec<_>>::new());
+        let any_key = |random: &mut fastrand::Rng| match random.u8(..100) {
+            0 => vec![0; random.usize(..3)],
+            1..80 if is_skewed => b"common".to_vec(),
+            _ => random.u32(..50_000).to_string().into_bytes(),
+        };
+        let row = |number: usize| {
+            let mut value = number.to_string().into_bytes();
+            value.resize(if number == 80_000 { longest } else { random.usize(..1000) }, b'.');
+            (any_key(&mut random), value, 0)
+        };
+        let rows: Vec<_> = (0..90_000).map(row).collect();
+        rows.iter().for_each(|row| model.entry(&row.0[..]).or_default().push(row.1.clone()));
+        let store = Store::temporary(&disk(&dir, seed as u8 % 3, seed), Config::default(), memory(32 << 20)).unwrap();
+        let loader = AdaptiveLoader::new(store, Access::OnePass, None, threads);
+        let buffers = feed(&loader, threads, &rows, false);
+        let store = loader.finish(buffers, threads).unwrap();
+        assert_eq!(matches!(store, Loaded::Partitioned(_)), !is_skewed && longest < 65_000, "{seed}");
+
+        let kind =
+            Probes { reverse: seed % 2 == 0, limit: if is_skewed { 2 } else { usize::MAX }, ..Probes::default() };
+        let batch = |len| Probes { keys: (0..len).map(|_| any_key(&mut random)).collect(), ..kind.clone() };
+        let (batches, mut found, mut answers) = ([300, 0, 1, 5000].map(batch), Found::new(1 << 20), None);
+        if let Loaded::Partitioned(store) = &store {
+            batches.iter().zip(0..).for_each(|(probes, number)| store.push(number, probes).unwrap());
+            answers = Some(store.finish(&kind, threads).unwrap());
+        }
+        for (probes, number) in batches.iter().zip(0..) {
+            match &mut answers {
+                Some(answers) => answers.take(number, probes.len(), &mut found).unwrap(),
+                None => store.probe(probes, usize::MAX, &mut found).unwrap(),
+            }
+            for (probe, key) in probes.keys.iter().enumerate() {
+                let all = model.get(key).into_iter().flatten();
+                let expected: Vec<_> = if kind.reverse { all.rev().collect() } else { all.collect() };
+                assert!(answer(&store, probes, &found, probe).iter().eq(expected.into_iter().take(kind.limit)));
+                assert!(probe > 9 || store.has_any(probes.span(probe)).unwrap() == model.contains_key(key));
             }
         }
     }

@@ -99,6 +99,11 @@ impl Layout {
         Ok(Self { filter: filter.transpose()?, ..self })
     }
 
+    /// Whether the equalities make up the whole key.
+    pub fn is_exact(&self) -> bool {
+        self.key.len() == self.equalities
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.key.iter().chain(&self.checks)
     }
@@ -176,7 +181,7 @@ impl Layout {
             }
             out.keys.end_record();
             checks.iter().for_each(|part| row::put(out.rows.open(), Some(value(part, row))));
-            stored.iter().for_each(|cells| row::put(out.rows.open(), cells.get(row)));
+            stored.iter().for_each(|cells| row::put_from(out.rows.open(), cells, row));
             out.rows.end_record();
             if let Some((check, is_upper)) = self.reach {
                 out.reaches.push(reach_of(value(&checks[check], row), is_upper));

@@ -10,42 +10,41 @@ use std::time::{Instant, SystemTime};
 
 pub use keeping::Keeping;
 pub use layout::{Layout, OnNull, Part, reach_of};
-use lookaside_store::{Config, LoadBatch, Loader, Reservation, SharedStore, SortBuffer, Store, return_freed_memory};
+use lookaside_store::{Access, AdaptiveLoader, Config, LoadBatch, LoadBuffer, Loaded, Loader};
+use lookaside_store::{Reservation, SharedStore, Store, return_freed_memory};
 use parking_lot::Mutex;
 pub use saved::{Definition, Provenance, Saved, Upserts, named, would_lose_upserts};
 
 use crate::job::Context;
-use crate::options::DbSort;
+use crate::options::{DbSort, ProbeMethod};
 use crate::read::{Input, Origin, Pieces, Reader};
 use crate::stats::CacheUse;
 use crate::{Error, Result, workers};
 
-/// Fills an empty store. Also says whether the rows had to be sorted.
+/// Gives a loader all the table's rows, and returns the threads' buffers for it to finish with.
 pub fn load(
-    store: Store,
+    loader: &AdaptiveLoader,
     layout: &Layout,
     origin: &Origin,
     pieces: Pieces,
     threads: usize,
     context: &Context,
-) -> Result<(Store, bool)> {
-    let loader = Loader::new(store, context.budget.tuning.build, threads);
-    let states = workers::run(threads, 1, pieces, |(rows, buffer): &mut (LoadBatch, SortBuffer), piece, turn| {
+) -> Result<Vec<LoadBuffer>> {
+    let states = workers::run(threads, 1, pieces, |(rows, buffer): &mut (LoadBatch, LoadBuffer), piece, turn| {
         let batch = piece()?;
         context.observer.lookup_rows_read(batch.len());
         layout.encode(&batch, origin, rows)?;
-        if loader.is_sorting() || !turn.in_order(0, true, || Ok(loader.append(rows)?))? {
+        if loader.takes_any_order() || !turn.in_order(0, true, || Ok(loader.append(rows)?))? {
             turn.pass(0);
-            loader.sort(buffer, turn.number, rows)?;
+            loader.push(buffer, turn.number, rows)?;
         }
         Ok(())
     })?;
-    let was_sorted_here = loader.is_sorting();
-    Ok((loader.finish(states.into_iter().map(|state| state.1).collect())?, was_sorted_here))
+    Ok(states.into_iter().map(|state| state.1).collect())
 }
 
 pub struct Opened {
-    pub store: SharedStore,
+    pub store: Loaded,
     /// The table's columns that its rows hold, after the checks, in ascending order.
     pub stored: Vec<usize>,
     /// Whether the pools have room for all of it.
@@ -60,19 +59,11 @@ pub struct Opened {
 }
 
 impl Opened {
-    fn new(store: Store, stored: Vec<usize>, usage: CacheUse, context: &Context) -> Self {
-        let store = SharedStore::new(store, context.budget.threads);
-        Self { store, stored, fits: false, row_bytes: 0, usage, remark: None, was_sorted_here: false, seconds: 0.0 }
-    }
-
-    /// For a store that has its last page, which a commit may add.
-    fn measured(self) -> Self {
-        let (fits, stats) = {
-            let store = self.store.lock();
-            (store.fits(), store.stats())
-        };
+    fn new(store: Loaded, stored: Vec<usize>, usage: CacheUse) -> Self {
+        let stats = store.stats();
         let row_bytes = stats.data.bytes.saturating_sub(stats.page_size as u64).div_ceil(stats.entries.max(1)) as usize;
-        Self { fits, row_bytes, ..self }
+        let fits = store.fits();
+        Self { store, stored, fits, row_bytes, usage, remark: None, was_sorted_here: false, seconds: 0.0 }
     }
 }
 
@@ -88,6 +79,8 @@ pub struct Cache {
     pub table_bytes: Option<u64>,
     /// How many lookups probe it.
     pub users: usize,
+    /// Whether an unconnected lookup is among them.
+    pub is_called: bool,
     pub prebuild: bool,
     pub share_bytes: usize,
     /// `None` if the table has not been opened, because a saved cache seemed good.
@@ -108,16 +101,12 @@ impl Cache {
             let opened = match (&self.ready_made, &self.keeping) {
                 (Some(saved), _) => self.reuse(saved, (0..self.layout.fields.len()).collect(), memory, context),
                 (_, Some(keeping)) => self.open_kept(keeping, memory, threads, context),
-                _ => self.build(
-                    Store::temporary(&context.budget.disk, self.config(&memory, context)?, memory)?,
-                    threads,
-                    context,
-                ),
+                _ => self.build_temporary(memory, threads, context),
             }?;
             if context.budget.limit_bytes < 1 << 30 {
                 return_freed_memory();
             }
-            Ok(Opened { seconds: started.elapsed().as_secs_f64(), ..opened.measured() })
+            Ok(Opened { seconds: started.elapsed().as_secs_f64(), ..opened })
         };
         self.opened.get_or_init(open).as_ref().map_err(Error::clone)
     }
@@ -136,10 +125,29 @@ impl Cache {
         let mut store = saved.store(context.budget, memory)?;
         store.start_small()?;
         let remark = Some(format!("{:?}, {age} old", saved.name));
-        Ok(Opened { remark, ..Opened::new(store, stored, CacheUse::Reused, context) })
+        let store = Loaded::Tree(SharedStore::new(store, context.budget.threads));
+        Ok(Opened { remark, ..Opened::new(store, stored, CacheUse::Reused) })
     }
 
-    fn build(&self, store: Store, threads: usize, context: &Context) -> Result<Opened> {
+    fn build_temporary(&self, memory: Reservation, threads: usize, context: &Context) -> Result<Opened> {
+        let budget = context.budget;
+        let store = Store::temporary(&budget.disk, self.config(&memory, context)?, memory)?;
+        let loader = if self.layout.is_exact() && !budget.tuning.needs_tree() {
+            // A source of unknown length may be a slow stream, whose rows should not wait for its end.
+            let can_wait = self.users == 1 && !self.is_called && context.source_rows.is_some();
+            let is_one_pass = can_wait && budget.tuning.probe == ProbeMethod::Auto;
+            let access = if is_one_pass { Access::OnePass } else { Access::Batches };
+            AdaptiveLoader::new(store, access, self.table_bytes, threads)
+        } else {
+            Loader::new(store, budget.tuning.build, threads).into()
+        };
+        let (buffers, is_sorting) = (self.read_into(&loader, threads, context)?, loader.takes_any_order());
+        let store = loader.finish(buffers, budget.threads)?;
+        let was_sorted_here = is_sorting && matches!(store, Loaded::Tree(_));
+        Ok(Opened { was_sorted_here, ..Opened::new(store, self.layout.stored.clone(), CacheUse::Built) })
+    }
+
+    fn read_into(&self, loader: &AdaptiveLoader, threads: usize, context: &Context) -> Result<Vec<LoadBuffer>> {
         let layout = &self.layout;
         let keys: Vec<_> = layout.key[..layout.compared].iter().map(|part| part.operand.column).collect();
         let reopen = || {
@@ -156,9 +164,8 @@ impl Cache {
             (Some(database), DbSort::All) => database.pieces(&needed, &[&keys[..], &needed].concat()),
             _ => (reader.start)(&needed)?,
         };
-        let (store, was_sorted_here) = load(store, layout, &reader.origin, pieces, threads, context)?;
-        context.note_skipped_lines(&reader.origin);
-        Ok(Opened { was_sorted_here, ..Opened::new(store, layout.stored.clone(), CacheUse::Built, context) })
+        load(loader, layout, &reader.origin, pieces, threads, context)
+            .inspect(|_| context.note_skipped_lines(&reader.origin))
     }
 
     fn open_kept(&self, keeping: &Keeping, memory: Reservation, threads: usize, context: &Context) -> Result<Opened> {
@@ -199,16 +206,15 @@ impl Cache {
             Err(reason) => reason,
         };
         let started = SystemTime::now();
-        let opened = self.build(writer.empty_store(self.config(&memory, context)?, memory)?, threads, context)?;
-        writer.commit(
-            &mut opened.store.lock(),
-            &Definition::new(&self.layout, self.provenance.clone(), started).to_bytes(),
-        )?;
-        Ok(Opened {
-            remark: Some(
-                reason.map_or(format!("saved as {name:?}"), |reason| format!("{name:?} was rebuilt because {reason}")),
-            ),
-            ..opened
-        })
+        let store = writer.empty_store(self.config(&memory, context)?, memory)?;
+        let loader = AdaptiveLoader::from(Loader::new(store, context.budget.tuning.build, threads));
+        let (buffers, was_sorted_here) = (self.read_into(&loader, threads, context)?, loader.takes_any_order());
+        let mut store = loader.finish_tree(buffers)?;
+        writer.commit(&mut store, &Definition::new(&self.layout, self.provenance.clone(), started).to_bytes())?;
+        let store = Loaded::Tree(SharedStore::new(store, context.budget.threads));
+        let remark =
+            reason.map_or(format!("saved as {name:?}"), |reason| format!("{name:?} was rebuilt because {reason}"));
+        let opened = Opened::new(store, self.layout.stored.clone(), CacheUse::Built);
+        Ok(Opened { remark: Some(remark), was_sorted_here, ..opened })
     }
 }

@@ -78,6 +78,7 @@ impl Planner<'_> {
         let placed = &mut self.caches[cache];
         placed.layout.store_too(layout.stored.iter().copied());
         placed.users += 1;
+        placed.is_called |= lookup.args.is_some();
         placed.prebuild |= lookup.prebuild.unwrap_or(lookup.args.is_none()) && !may_stay_uncached;
         plan.adopt_zones(&layout, &placed.layout);
         let (options, tally) = (lookup.options.clone(), Default::default());
@@ -171,6 +172,7 @@ impl Planner<'_> {
             db_sort: lookup.cache.db_sort,
             table_bytes,
             users: 0,
+            is_called: false,
             prebuild: false,
             share_bytes: 0,
             reader: reader.into(),

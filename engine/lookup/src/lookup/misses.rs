@@ -1,7 +1,7 @@
 //! The commonest missing keys, and why they missed, in bounded memory and time.
 
 use foldhash::{HashMap, HashSet};
-use lookaside_store::{Records, Scan, SharedStore, Span};
+use lookaside_store::{Loaded, Span};
 
 use super::Plan;
 use super::ask::{Asked, Question};
@@ -80,7 +80,7 @@ impl Misses {
     }
 
     /// Compares a sample of the missing keys with the table's first keys, and with those near their own variants.
-    pub fn reasons(&self, layout: &Layout, store: &SharedStore) -> Result<Vec<String>> {
+    pub fn reasons(&self, layout: &Layout, store: &Loaded) -> Result<Vec<String>> {
         let equalities = &layout.key[..layout.equalities];
         if self.keys.is_empty()
             || equalities.is_empty()
@@ -93,15 +93,18 @@ impl Misses {
         };
         let changed = |parts: &[String], change: Normalise| parts.iter().map(|part| change(part)).collect::<Vec<_>>();
         let exists = |parts: &[String]| {
-            let (mut span, mut rows) = (Span::default(), Records::default());
+            let mut span = Span::default();
             parts.iter().for_each(|part| text::put(&mut span.low, part.as_bytes()));
             span.high.clone_from(&span.low);
             make_successor(&mut span.high, 0);
-            store.scan(&mut Scan::new(span), &mut rows, 0).is_ok() && !rows.is_empty()
+            store.has_any(span).unwrap_or(false)
         };
         // A key that is there missed for some other condition.
+        let is_absent = |parts: &Vec<String>| (layout.is_exact() && layout.checks.is_empty()) || !exists(parts);
+        // Each question to a partitioned store reads a whole partition.
+        let size = if matches!(store, Loaded::Partitioned(_)) { 3 } else { 16 };
         let sample: Vec<_> =
-            self.ranked(16).into_iter().filter_map(|(key, _)| parts(key)).filter(|parts| !exists(parts)).collect();
+            self.ranked(size).into_iter().filter_map(|(key, _)| parts(key)).filter(is_absent).collect();
         let variants: [Normalise; 6] = [
             |t| t.trim().into(),
             |t| format!("{t} "),
@@ -110,14 +113,11 @@ impl Misses {
             as_int,
             |t| format!("0{t}"),
         ];
-        let mut known: Vec<_> = store.lock().first_keys(4096)?.iter().filter_map(parts).collect();
-        if known.len() < store.lock().stats().entries as usize {
-            known.extend(
-                sample
-                    .iter()
-                    .flat_map(|parts| variants.map(|variant| changed(parts, variant)))
-                    .filter(|parts| exists(parts)),
-            );
+        let mut known: Vec<_> = store.first_keys(4096)?.iter().filter_map(parts).collect();
+        if known.len() < store.stats().entries as usize {
+            let others: HashSet<_> =
+                sample.iter().flat_map(|parts| variants.map(|variant| changed(parts, variant))).collect();
+            known.extend(others.into_iter().filter(|parts| !sample.contains(parts) && exists(parts)));
         }
         let (mut cured, mut reasons) = (vec![0u8; sample.len()], Vec::new());
         for (bit, (remedy, normalise, included)) in REMEDIES.into_iter().enumerate() {

@@ -9,7 +9,7 @@ mod uncached;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lookaside_store::{Found, SharedStore};
+use lookaside_store::{Found, Loaded};
 use misses::Misses;
 use parking_lot::Mutex;
 pub use plan::{Circumstances, Plan, Side};
@@ -54,9 +54,11 @@ pub struct Tally {
 impl Stage {
     /// Adds the returned columns to a batch, and passes it on in one or more parts.
     pub fn process(&self, batch: Batch, part: Option<Part>, calls: Calls, context: &Context, emit: Emit) -> Result<()> {
+        let cache = &context.caches[self.cache];
+        let opened = if cache.prebuild { Some(cache.open(context.budget.threads, context)?) } else { cache.if_open() };
         // Rows that are found and do not fit have to be fetched again, one at a time.
-        let row_bytes = context.caches[self.cache].if_open().map_or(0, |opened| opened.row_bytes);
-        let parts = (batch.len() * row_bytes).div_ceil(context.budget.found_bytes() / 8 * 7).min(batch.len());
+        let found_bytes = batch.len() * opened.map_or(0, |opened| opened.row_bytes);
+        let parts = found_bytes.div_ceil(context.budget.found_bytes() / 8 * 7).min(batch.len());
         if parts <= 1 {
             return self.answer(batch, part, calls, context, emit);
         }
@@ -100,11 +102,7 @@ impl Stage {
         }
         let mut found = Found::new(budget.found_bytes());
         if let Some((store, _)) = answering {
-            store.probe(
-                &asked.probes,
-                if budget.tuning.probe == ProbeMethod::Row { 1 } else { usize::MAX },
-                &mut found,
-            )?;
+            store.probe(&asked.probes, budget.tuning.window(), &mut found)?;
         }
         Resolver::new(self, &batch, &asked, answering, context).run(&found, part, emit)
     }
@@ -139,8 +137,8 @@ impl Stage {
         carry_on: impl Fn(Batch, &workers::Turn, bool) -> Result<()> + Sync,
     ) -> Result<()> {
         let Some(opened) = context.caches[self.cache].if_open() else { return Ok(()) };
-        let Some(next) = self.tally.spilling.finish(&opened.store, context)? else { return Ok(()) };
-        let answering: Option<(&SharedStore, &[usize])> = Some((&opened.store, &opened.stored));
+        let Some(next) = self.tally.spilling.finish(self, &opened.store, context)? else { return Ok(()) };
+        let answering: Option<(&Loaded, &[usize])> = Some((&opened.store, &opened.stored));
         workers::run(context.budget.threads, gates, next, |(): &mut (), (bytes, found), turn| {
             let (batch, wanted) = Spilling::decode(bytes, self.when.is_some())?;
             let asked = self.plan.ask(&batch, wanted.as_deref(), &self.options)?;
@@ -174,7 +172,7 @@ impl Stage {
             stats.cache = if is_first_user { opened.usage } else { CacheUse::Shared };
             (stats.cache_remark, stats.build_seconds, stats.sorted_by_engine) =
                 (opened.remark.clone(), opened.seconds, opened.was_sorted_here);
-            stats.store = opened.store.lock().stats();
+            (stats.store, stats.hashed) = (opened.store.stats(), !matches!(opened.store, Loaded::Tree(_)));
             stats.miss_reasons = misses.reasons(&cache.layout, &opened.store)?;
         }
         let (missed, most) = (counts.misses + counts.null_keys, self.options.max_miss_rate.unwrap_or(1.0));

@@ -101,7 +101,7 @@ impl Plan {
         if circumstances.is_saved {
             layout.store_too(tests.iter().map(|test| test.lookup.column));
         }
-        let (defaults, is_exact) = (Self::defaults(&returned, table, options)?, layout.key.len() == layout.equalities);
+        let (defaults, is_exact) = (Self::defaults(&returned, table, options)?, layout.is_exact());
         Ok((Self { tests, reach: layout.reach, is_exact, returned, defaults }, layout))
     }
 

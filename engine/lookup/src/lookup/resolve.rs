@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use lookaside_store::{Found, Records, Scan, SharedStore};
+use lookaside_store::{Found, Loaded, Records, Scan};
 
 use super::ask::{Asked, Question};
 use super::{Emit, Stage};
@@ -17,7 +17,7 @@ pub struct Resolver<'a> {
     stage: &'a Stage,
     batch: &'a Batch,
     asked: &'a Asked,
-    store: Option<&'a SharedStore>,
+    store: Option<&'a Loaded>,
     context: &'a Context<'a>,
     /// Where each returned column is among a stored row's cells.
     places: Vec<usize>,
@@ -37,7 +37,7 @@ impl<'a> Resolver<'a> {
         stage: &'a Stage,
         batch: &'a Batch,
         asked: &'a Asked,
-        answering: Option<(&'a SharedStore, &[usize])>,
+        answering: Option<(&'a Loaded, &[usize])>,
         context: &'a Context,
     ) -> Self {
         let (checks, stored) =

@@ -1,9 +1,9 @@
-//! Setting batches aside until one sweep of the cache has answered them all.
+//! Setting batches aside until one pass over the cache has answered them all.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use lookaside_store::{Found, Probes, Record, SharedStore, SortBuffer, Spool, Store, Sweep};
+use lookaside_store::{Found, Loaded, Probes, Record, SortBuffer, Spool, Store, Sweep};
 use parking_lot::Mutex;
 
 use super::{Plan, Stage};
@@ -14,10 +14,16 @@ use crate::options::ProbeMethod;
 
 #[derive(Default)]
 pub struct Spilling {
-    /// The sweep, the batches, and how many there are.
-    state: Mutex<Option<(Arc<Sweep>, Spool, u64)>>,
+    state: Mutex<Option<SetAside>>,
     idle_buffers: Mutex<Vec<SortBuffer>>,
     has_happened: AtomicBool,
+}
+
+struct SetAside {
+    /// A partitioned store keeps its probes itself.
+    sweep: Option<Arc<Sweep>>,
+    batches: Spool,
+    count: u64,
 }
 
 /// Compares reading a page for each probe that misses the pool with sorting the probes and reading every page.
@@ -68,42 +74,62 @@ impl Spilling {
         };
         let encoded = self.has_happened().then(encode).transpose()?;
         let ticket = part.turn.in_order(part.gate, part.is_last, || {
-            let mut state = self.state.lock();
-            if state.is_none()
-                && let Some(opened) = cache.if_open()
-            {
-                let mut store = opened.store.lock();
-                if method == ProbeMethod::Spill || is_cheaper(&store, probes_before, context.source_rows) {
-                    let share = store.memory_bytes() / cache.users;
-                    let kept_bytes = store.memory_bytes() - share + share / 16 + 2 * Spool::OVERHEAD_BYTES;
-                    let sweep =
-                        Sweep::new(&mut store, &Plan::probes(&stage.options), context.budget.threads, kept_bytes)?;
-                    *state = Some((sweep.into(), Spool::new(&context.budget.disk, share / 16), 0));
-                    self.has_happened.store(true, Relaxed);
-                }
+            let (mut state, Some(opened)) = (self.state.lock(), cache.if_open()) else { return Ok(None) };
+            if state.is_none() {
+                *state = Self::begin(stage, &opened.store, probes_before, context)?;
+                self.has_happened.store(state.is_some(), Relaxed);
             }
-            let Some((sweep, spool, count)) = state.as_mut() else { return Ok(None) };
-            spool.push(Record { key: &[], value: &encoded.map_or_else(encode, Ok)?, batch: probes.len() as u64 })?;
+            let Some(SetAside { sweep, batches, count }) = state.as_mut() else { return Ok(None) };
+            batches.push(Record { key: &[], value: &encoded.map_or_else(encode, Ok)?, batch: probes.len() as u64 })?;
+            if let Loaded::Partitioned(store) = &opened.store {
+                store.push(*count, probes)?;
+            }
             *count += 1;
             Ok(Some((sweep.clone(), *count - 1)))
         })?;
-        let Some((sweep, number)) = ticket else { return Ok(false) };
+        let Some((Some(sweep), number)) = ticket else { return Ok(ticket.is_some()) };
         let mut buffer = self.idle_buffers.lock().pop().unwrap_or_default();
         sweep.push(&mut buffer, number, probes)?;
         self.idle_buffers.lock().push(buffer);
         Ok(true)
     }
 
-    /// Sweeps, and returns a source of the batches with their answers.
+    /// `None` while probing batch by batch is the better way.
+    fn begin(stage: &Stage, store: &Loaded, probes_before: u64, context: &Context) -> Result<Option<SetAside>> {
+        let mut store = match store {
+            Loaded::Tree(tree) => tree.lock(),
+            Loaded::Hashed(_) => return Ok(None),
+            Loaded::Partitioned(store) => return Ok(Some(SetAside { sweep: None, batches: store.spool(), count: 0 })),
+        };
+        if context.budget.tuning.probe != ProbeMethod::Spill && !is_cheaper(&store, probes_before, context.source_rows)
+        {
+            return Ok(None);
+        }
+        let share = store.memory_bytes() / context.caches[stage.cache].users;
+        let kept_bytes = store.memory_bytes() - share + share / 16 + 2 * Spool::OVERHEAD_BYTES;
+        let sweep = Sweep::new(&mut store, &Plan::probes(&stage.options), context.budget.threads, kept_bytes)?;
+        Ok(Some(SetAside {
+            sweep: Some(sweep.into()),
+            batches: Spool::new(&context.budget.disk, share / 16),
+            count: 0,
+        }))
+    }
+
+    /// Makes the pass, and returns a source of the batches with their answers.
     #[expect(clippy::type_complexity, reason = "the type of a closure cannot be named")]
     pub fn finish(
         &self,
-        store: &SharedStore,
+        stage: &Stage,
+        store: &Loaded,
         context: &Context,
     ) -> Result<Option<impl FnMut() -> Result<Option<(Vec<u8>, Found)>> + use<>>> {
-        let Some((sweep, spool, _)) = self.state.lock().take() else { return Ok(None) };
-        let (mut batches, buffers) = (spool.into_reader()?, std::mem::take(&mut *self.idle_buffers.lock()));
-        let mut answers = Arc::into_inner(sweep).expect("the workers have ended").finish(&mut store.lock(), buffers)?;
+        let Some(SetAside { sweep, batches, .. }) = self.state.lock().take() else { return Ok(None) };
+        let (mut batches, buffers) = (batches.into_reader()?, std::mem::take(&mut *self.idle_buffers.lock()));
+        let mut answers = match (store, sweep.and_then(Arc::into_inner)) {
+            (Loaded::Tree(tree), Some(sweep)) => sweep.finish(&mut tree.lock(), buffers)?,
+            (Loaded::Partitioned(store), _) => store.finish(&Plan::probes(&stage.options), context.budget.threads)?,
+            _ => unreachable!("the workers have ended, and a hashed store never spills"),
+        };
         let (found_bytes, mut number) = (context.budget.found_bytes(), 0);
         Ok(Some(move || {
             let (Some(record), mut found) = (batches.next_record()?, Found::new(found_bytes)) else { return Ok(None) };

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use lookaside_store::{Build, Ledger, LoadBatch, Loader, SharedStore, Store};
+use lookaside_store::{Build, Ledger, LoadBatch, Loaded, Loader, SharedStore, Store};
 
 use super::Plan;
 use super::ask::{Asked, Question};
@@ -133,7 +133,7 @@ impl Uncached {
     }
 
     /// A store of every row that can match the batch.
-    pub fn fetch(&self, cache: &Cache, plan: &Plan, asked: &Asked, context: &Context) -> Result<SharedStore> {
+    pub fn fetch(&self, cache: &Cache, plan: &Plan, asked: &Asked, context: &Context) -> Result<Loaded> {
         // The cache has not been built, so its share of the memory is free.
         let bytes = (cache.share_bytes / context.budget.threads).max(Store::LEAST_BYTES + (1 << 20));
         let memory = Ledger::new(bytes).reserve(bytes, "uncached rows")?;
@@ -171,6 +171,6 @@ impl Uncached {
             }
         }
         self.spent_ns.fetch_add(started.elapsed().as_nanos() as u64 / context.budget.threads as u64, Relaxed);
-        Ok(SharedStore::new(loader.finish(Vec::new())?, 1))
+        Ok(Loaded::Tree(SharedStore::new(loader.finish(Vec::new())?, 1)))
     }
 }

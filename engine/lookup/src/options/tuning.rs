@@ -101,6 +101,18 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// Whether some setting is about the B+tree or its pages, which a hash index would not honour.
+    pub(crate) fn needs_tree(&self) -> bool {
+        self.build != Build::Auto
+            || matches!(self.probe, ProbeMethod::Row | ProbeMethod::Spill)
+            || [self.index_cache, self.data_cache, self.page_size].iter().any(|size| size.0.is_some())
+    }
+
+    /// The most probes that are answered together.
+    pub(crate) fn window(&self) -> usize {
+        if self.probe == ProbeMethod::Row { 1 } else { usize::MAX }
+    }
+
     /// These settings, and those of `other` where these are automatic.
     pub fn or(self, other: Self) -> Self {
         fn pick<T: Default + PartialEq>(own: T, other: T) -> T {

@@ -6,7 +6,7 @@ mod target;
 
 use std::sync::OnceLock;
 
-use lookaside_store::{Found, Probes, Reservation, Store, Writer};
+use lookaside_store::{Probes, Reservation, Store, Writer};
 use parking_lot::Mutex;
 pub use plan::Columns;
 pub use restart::Intent;
@@ -18,7 +18,7 @@ use crate::cache::{Provenance, Saved, Upserts};
 use crate::error::failed;
 use crate::job::{Context, Part, Rejects};
 use crate::key::{Encoded, Kind, MOST_KEY_BYTES};
-use crate::options::{Action, OnBadRow, ProbeMethod, UpsertOptions};
+use crate::options::{Action, OnBadRow, UpsertOptions};
 use crate::read::Reader;
 use crate::stats::{Counts, LookupStats};
 
@@ -51,6 +51,13 @@ struct State {
     stats: LookupStats,
 }
 
+/// A value of `new_lookup_row`.
+type Change = [u8; 1];
+
+const UNCHANGED: Change = *b"0";
+const INSERTED: Change = *b"1";
+const UPDATED: Change = *b"2";
+
 /// What the rows of one batch came to.
 #[derive(Default)]
 struct Outcome {
@@ -79,6 +86,11 @@ impl Stage {
             state.highest = state.highest.max(highest);
         }
         self.columns.check_unique(&mut store, &table)?;
+        // So many rows will want most pages, which come sooner in order and on several threads.
+        let wants_most = context.source_rows.is_some_and(|rows| rows > store.data_pages() as u64);
+        if wants_most && store.fits() && context.budget.tuning.window() > 1 {
+            store.read_all(context.budget.threads)?;
+        }
         state.store = Some(store);
         state.stats.build_seconds = started.elapsed().as_secs_f64();
         Ok(())
@@ -126,12 +138,13 @@ impl Stage {
         let incoming = self.columns.incoming(&batch, &context.origin)?;
         let outcome = part.turn.in_order(part.gate, part.is_last, || {
             let (state, mut outcome) = (&mut *self.state.lock(), Outcome::default());
-            if context.budget.tuning.probe != ProbeMethod::Row {
-                // This brings the pages in with many reads in flight, and the rows then find them there.
-                state.store.as_mut().expect("opened").probe(&probes, &mut Found::new(0))?;
-            }
-            (0..batch.len()).try_for_each(|row| {
-                self.apply(state, probes.keys.get(row), (&batch, &incoming, row), &mut outcome, context)
+            let State { store, highest, target, .. } = state;
+            store.as_mut().expect("opened").upsert_each(&probes, context.budget.tuning.window(), |row, old, new| {
+                let key = target.as_ref().map(|_| probes.keys.get(row));
+                let change = self.decide(highest, (&batch, &incoming, row), old, new, context)?;
+                self.note(&mut outcome, change, key, old, new);
+                let gathered = outcome.cells.bytes.len() + outcome.changes.bytes.len();
+                context.budget.check_gathered(gathered).map(|()| change != UNCHANGED)
             })?;
             state.stats.counts.add(Counts { bad_rows: bad.len() as u64, ..outcome.counts });
             state.target.as_mut().map(|target| target.stage(std::mem::take(&mut outcome.changes))).transpose()?;
@@ -141,62 +154,61 @@ impl Stage {
         Ok(batch)
     }
 
-    /// `incoming` has a column for each of the cache's, and none for the sequence.
-    fn apply(
+    /// Writes the row that the cache would have, and says what change that is. `incoming` has a column for each of the
+    /// cache's, and none for the sequence.
+    fn decide(
         &self,
-        state: &mut State,
-        key: &[u8],
+        highest: &mut i64,
         (batch, incoming, row): (&Batch, &[Option<Cells>], usize),
-        outcome: &mut Outcome,
+        old: Option<&[u8]>,
+        new: &mut Vec<u8>,
         context: &Context,
-    ) -> Result<()> {
-        let (columns, action, has_target) = (&self.columns, self.options.action, state.target.is_some());
+    ) -> Result<Change> {
+        let (columns, action) = (&self.columns, self.options.action);
         let given = |column: usize| incoming[column].as_ref().and_then(|cells| cells.get(row));
-        state.store.as_mut().expect("opened").upsert(key, |old, new| {
-            let change: &[u8] = match old {
-                None if action == Action::UpdateOnly => b"0",
-                None => {
-                    state.highest = state
-                        .highest
-                        .checked_add(columns.sequence.is_some().into())
-                        .ok_or_else(|| failed!("the sequence has run out"))?;
-                    let mut digits = itoa::Buffer::new();
-                    let next = Some(digits.format(state.highest).as_bytes());
-                    (0..incoming.len()).for_each(|column| {
-                        row::put(new, if Some(column) == columns.sequence { next } else { given(column) })
-                    });
-                    b"1"
-                }
-                Some(_) if action == Action::InsertOnly => b"0",
-                Some(old) => {
-                    let mut is_changed = false;
-                    for (column, (old, rule)) in row::cells(old).zip(&columns.rules).enumerate() {
-                        let value =
-                            if rule.is_fixed { old } else { given(column).or(old.filter(|_| rule.keeps_on_null)) };
-                        is_changed = is_changed
-                            || (!rule.is_ignored && value != old && !columns.are_equal(column, [old, value])?);
-                        row::put(new, value);
-                    }
-                    if is_changed && columns.may_update(batch, row, old, context)? { b"2" } else { b"0" }
-                }
-            };
-            let Outcome { cells, changes, counts } = &mut *outcome;
-            *if old.is_some() { &mut counts.hits } else { &mut counts.misses } += 1;
-            (counts.inserted, counts.updated) =
-                (counts.inserted + u64::from(change == b"1"), counts.updated + u64::from(change == b"2"));
-            columns.sequence.inspect(|&sequence| cells.push(row::cells(old.unwrap_or(new)).nth(sequence).flatten()));
-            cells.push(Some(change));
-            if self.options.old_values {
-                let old: Vec<_> = row::cells(old.unwrap_or_default()).collect();
-                columns.values.iter().for_each(|&column| cells.push(old.get(column).copied().flatten()));
+        Ok(match old {
+            None if action == Action::UpdateOnly => UNCHANGED,
+            None => {
+                let step = columns.sequence.is_some().into();
+                *highest = highest.checked_add(step).ok_or_else(|| failed!("the sequence has run out"))?;
+                let mut digits = itoa::Buffer::new();
+                let next = Some(digits.format(*highest).as_bytes());
+                (0..incoming.len()).for_each(|column| {
+                    row::put(new, if Some(column) == columns.sequence { next } else { given(column) })
+                });
+                INSERTED
             }
-            if has_target && change != b"0" {
-                changes.push(Some(change));
-                changes.push(Some(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(key)).as_bytes()));
-                row::cells(new).for_each(|cell| changes.push(cell));
+            Some(_) if action == Action::InsertOnly => UNCHANGED,
+            Some(old) => {
+                let mut is_changed = false;
+                for (column, (old, rule)) in row::cells(old).zip(&columns.rules).enumerate() {
+                    let value = if rule.is_fixed { old } else { given(column).or(old.filter(|_| rule.keeps_on_null)) };
+                    is_changed =
+                        is_changed || (!rule.is_ignored && value != old && !columns.are_equal(column, [old, value])?);
+                    row::put(new, value);
+                }
+                if is_changed && columns.may_update(batch, row, old, context)? { UPDATED } else { UNCHANGED }
             }
-            context.budget.check_gathered(cells.bytes.len() + changes.bytes.len()).map(|()| change != b"0")
         })
+    }
+
+    /// The key is given if there is a target.
+    fn note(&self, outcome: &mut Outcome, change: Change, key: Option<&[u8]>, old: Option<&[u8]>, new: &[u8]) {
+        let Outcome { cells, changes, counts } = outcome;
+        *if old.is_some() { &mut counts.hits } else { &mut counts.misses } += 1;
+        counts.inserted += u64::from(change == INSERTED);
+        counts.updated += u64::from(change == UPDATED);
+        self.columns.sequence.inspect(|&sequence| cells.push(row::cells(old.unwrap_or(new)).nth(sequence).flatten()));
+        cells.push(Some(&change));
+        if self.options.old_values {
+            let old: Vec<_> = row::cells(old.unwrap_or_default()).collect();
+            self.columns.values.iter().for_each(|&column| cells.push(old.get(column).copied().flatten()));
+        }
+        if let Some(key) = key.filter(|_| change != UNCHANGED) {
+            changes.push(Some(&change));
+            changes.push(Some(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(key)).as_bytes()));
+            row::cells(new).for_each(|cell| changes.push(cell));
+        }
     }
 
     /// Does everything for the commit that can be undone.

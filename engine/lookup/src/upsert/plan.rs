@@ -338,8 +338,10 @@ impl Columns {
                 })
             }))
         };
-        let (store, _) = load(store, &self.layout, &origin, Box::new(converted), context.budget.threads, context)?;
-        Ok((store, highest.load(Relaxed)))
+        let threads = context.budget.threads;
+        let loader = lookaside_store::Loader::new(store, context.budget.tuning.build, threads).into();
+        let buffers = load(&loader, &self.layout, &origin, Box::new(converted), threads, context)?;
+        Ok((loader.finish_tree(buffers)?, highest.load(Relaxed)))
     }
 
     pub fn check_unique(&self, store: &mut Store, table: &str) -> Result<()> {

@@ -84,12 +84,17 @@ const NO_SUCH_ROW: &str = "the index refers to a row that does not exist";
 
 /// Appends a row's bytes to `out`.
 pub fn read(data: &mut impl Pages, row: RowId, out: &mut Vec<u8>) -> Result<()> {
+    if read_if_there(data, row, out)? { Ok(()) } else { Err(data.damaged(NO_SUCH_ROW)) }
+}
+
+/// Returns false if the row's slot is empty.
+pub fn read_if_there(data: &mut impl Pages, row: RowId, out: &mut Vec<u8>) -> Result<bool> {
     match Cell::at(data.page(row.page)?, row.slot) {
         Some(Cell::Inline(bytes)) => out.extend_from_slice(bytes),
         Some(Cell::Overflow(overflow)) => overflow.read(data, out)?,
-        None => return Err(data.damaged(NO_SUCH_ROW)),
+        None => return Ok(false),
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Adds and changes rows one at a time.

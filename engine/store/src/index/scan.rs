@@ -28,14 +28,16 @@ pub fn candidates(node: &Node, below_low: usize, below_high: usize) -> Range<usi
 
 /// A place in a span. It holds no page, so the store may serve others between stretches, but must not change.
 pub struct Scan {
-    span: Span,
+    pub(crate) span: Span,
+    /// By a hashed store, which has no nodes.
+    pub(crate) rows_given: usize,
     /// From the root: each node, and its entries yet to be taken. `None` until the walk starts.
     stack: Option<Vec<(PageId, Option<Range<usize>>)>>,
 }
 
 impl Scan {
     pub fn new(span: Span) -> Self {
-        Self { span, stack: None }
+        Self { span, rows_given: 0, stack: None }
     }
 
     /// Shows entries to `take` until it returns false or they run out. Returns whether there may be more.

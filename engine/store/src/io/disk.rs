@@ -168,7 +168,8 @@ impl Disk {
             PageCache::Auto => saved_bytes.is_none_or(|bytes| bytes > config.free_memory_bytes),
             setting => setting == PageCache::Bypass,
         };
-        let file = DiskFile::real(file, path);
+        let mut file = DiskFile::real(file, path);
+        file.closes_in_background = saved_bytes.is_none() && self.backend() == Backend::Uring;
         let direct = wants_direct && file.bypass_page_cache();
         if config.page_cache == PageCache::Bypass && !direct {
             let dir = self.dir().display();

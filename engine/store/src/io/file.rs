@@ -1,4 +1,4 @@
-#![expect(unsafe_code, reason = "open-file-description locks have no safe wrapper")]
+#![expect(unsafe_code, reason = "open-file-description locks and sync_file_range have no safe wrapper")]
 
 use std::fs::File;
 use std::io;
@@ -23,17 +23,33 @@ enum Medium {
 
 pub struct DiskFile {
     medium: Medium,
+    /// Dropped after the descriptor.
+    last_holder: Option<io_uring::IoUring>,
     path: PathBuf,
     reserved_bytes: AtomicU64,
+    /// Whether a ring may have the last word on this file, which has no name.
+    pub(super) closes_in_background: bool,
 }
 
 impl DiskFile {
     pub(super) fn real(file: File, path: PathBuf) -> Self {
-        Self { medium: Medium::Real(file), path, reserved_bytes: 0.into() }
+        Self {
+            medium: Medium::Real(file),
+            path,
+            last_holder: None,
+            reserved_bytes: 0.into(),
+            closes_in_background: false,
+        }
     }
 
     pub fn simulated(file: SimulatedFile, path: PathBuf) -> Self {
-        Self { medium: Medium::Simulated(file), path, reserved_bytes: 0.into() }
+        Self {
+            medium: Medium::Simulated(file),
+            path,
+            last_holder: None,
+            reserved_bytes: 0.into(),
+            closes_in_background: false,
+        }
     }
 
     /// The file's name, or its folder's if it has none.
@@ -106,6 +122,14 @@ impl DiskFile {
         .map_err(Error::io("truncate", &self.path))
     }
 
+    /// Starts the writing that [`Self::sync`] will wait for. Failures are left for that to report.
+    pub fn start_sync(&self) {
+        if let Some(file) = self.as_real() {
+            // SAFETY: the descriptor is open, and the call takes only numbers.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+    }
+
     pub fn sync(&self) -> Result<()> {
         match &self.medium {
             Medium::Real(file) => file.sync_data(),
@@ -147,5 +171,16 @@ impl DiskFile {
             }
         }
         Ok(lock.l_type.into())
+    }
+}
+
+impl Drop for DiskFile {
+    /// Freeing a gigabyte takes a second where the filesystem discards blocks. The kernel takes a closed ring down on
+    /// a thread of its own, so nobody waits for a file whose last holder is a ring.
+    fn drop(&mut self) {
+        if self.closes_in_background && *self.reserved_bytes.get_mut() > 64 << 20 {
+            let holds = |ring: &io_uring::IoUring| ring.submitter().register_files(&[self.raw_fd()]).is_ok();
+            self.last_holder = io_uring::IoUring::new(1).ok().filter(holds);
+        }
     }
 }

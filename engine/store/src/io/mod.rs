@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use disk::{Backend, Disk, DiskConfig, IoStats, PageCache};
-pub(crate) use file::DiskFile;
+pub(crate) use file::{ALIGNMENT, DiskFile};
 pub use simulated::{Faults, SimulatedDisk};
 pub use unnamed::{link_unnamed, unnamed_file};
 

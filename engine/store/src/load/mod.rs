@@ -1,9 +1,11 @@
 //! Filling an empty store from rows in any order.
 
+mod adaptive;
 mod pack;
 
 use std::sync::OnceLock;
 
+pub use adaptive::{Access, AdaptiveLoader, LoadBuffer};
 use pack::{Packer, Target, build_upwards};
 use parking_lot::Mutex;
 
@@ -16,7 +18,7 @@ use crate::{Records, Result, Store, in_parallel};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Build {
-    /// Bulk
+    /// By hashing for a temporary cache of exact keys, else bulk
     #[default]
     Auto,
     /// Bottom-up, sorting only if the rows turn out unsorted
@@ -76,6 +78,22 @@ impl Loader {
         self.sorter.get().is_some()
     }
 
+    /// A loader that sorts every row, and needs no call of [`Self::append`].
+    pub(crate) fn sorting(store: Store, threads: usize) -> Self {
+        let loader = Self::new(store, Build::Bulk, threads);
+        loader.in_order.lock().take();
+        loader.start_sorter(&loader.store.lock());
+        loader
+    }
+
+    fn start_sorter(&self, store: &Store) -> &Sorter {
+        self.sorter.get_or_init(|| Sorter::new(&store.disk, store.lendable_bytes(), self.threads))
+    }
+
+    pub(crate) fn sorter(&self) -> &Sorter {
+        self.sorter.get().expect("a batch was declined")
+    }
+
     fn target(&self, working_bytes: usize) -> Target<'_> {
         Target { store: &self.store, sorter: self.sorter.get(), working_bytes }
     }
@@ -97,7 +115,7 @@ impl Loader {
         let (packer, _) = in_order.take().expect("checked above");
         build_upwards(target, vec![packer.finish(target)?])?;
         let mut store = self.store.lock();
-        let sorter = self.sorter.get_or_init(|| Sorter::new(&store.disk, store.lendable_bytes(), self.threads));
+        let sorter = self.start_sorter(&store);
         if store.shape.entries > 0 {
             let mut value = Vec::new();
             sorter.add_sorted(|run| {
@@ -122,7 +140,7 @@ impl Loader {
 
     /// Takes a batch that [`Self::append`] declined. `number` is its place among the batches.
     pub fn sort(&self, buffer: &mut SortBuffer, number: u64, batch: &LoadBatch) -> Result<()> {
-        let (sorter, mut value) = (self.sorter.get().expect("a batch was declined"), Vec::new());
+        let (sorter, mut value) = (self.sorter(), Vec::new());
         batch
             .entries()
             .try_for_each(|(key, row, reach)| buffer.push(sorter, self.record(key, row, reach, number, &mut value)))

@@ -6,6 +6,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -91,6 +92,12 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// The whole words, for several threads to change at once.
+    pub fn as_atomics(&mut self) -> &[AtomicU64] {
+        // SAFETY: the start is aligned to a page, any bytes are a valid word, and `&mut self` excludes other access.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.len as usize / size_of::<AtomicU64>()) }
+    }
+
     fn address(&self) -> usize {
         self.start.as_ptr() as usize
     }
@@ -168,10 +175,10 @@ pub fn tune_allocator() {
     }
 }
 
-/// Starts loading the cache line of `bytes[at]`. Out of range is harmless.
+/// Starts loading the cache line of `items[at]`. Out of range is harmless.
 #[inline]
-pub fn prefetch(bytes: &[u8], at: usize) {
-    let address = bytes.as_ptr().wrapping_add(at);
+pub fn prefetch<T>(items: &[T], at: usize) {
+    let address = items.as_ptr().wrapping_add(at);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has SSE.
     unsafe {

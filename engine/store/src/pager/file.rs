@@ -9,7 +9,7 @@ use crate::space::{Place, Space};
 use crate::write_behind::WriteBehind;
 use crate::{Error, Result};
 
-/// At most this much is being read at once, and as much again is kept in spare buffers.
+/// At most this much is held for reads of single pages, and as much again for reads of neighbours.
 const READ_BYTES: usize = 512 << 10;
 
 /// Pages by place: checked reads with many in flight, and writes to free places.
@@ -69,6 +69,10 @@ impl PageFile {
         Ok(entries)
     }
 
+    pub fn start_sync(&self) {
+        self.file.iter().for_each(|file| file.start_sync());
+    }
+
     pub fn finish_writes(&mut self) -> Result<()> {
         self.writes.finish()
     }
@@ -81,9 +85,9 @@ impl PageFile {
     ) -> Result<()> {
         self.reads.discard();
         let (file, page_bytes) = (self.file()?, self.page_size.bytes());
-        let (mut next, mut held_bytes) = (0, 0);
+        let (mut next, mut held_bytes) = (0, [0; 2]);
         loop {
-            while next < entries.len() && !self.reads.is_full() && held_bytes < READ_BYTES {
+            while next < entries.len() && !self.reads.is_full() && held_bytes.iter().all(|&bytes| bytes < READ_BYTES) {
                 let first = entries[next].place;
                 let neighbours = entries[next..].iter().take(BLOCK_BYTES / page_bytes).zip(first..);
                 let pages = neighbours.take_while(|(entry, place)| entry.place == *place).count();
@@ -93,7 +97,7 @@ impl PageFile {
                     None if pages == 1 => Buffer::mapped(page_bytes)?,
                     None => Buffer::block()?,
                 };
-                held_bytes += buffer.len();
+                held_bytes[usize::from(pages == 1)] += buffer.len();
                 let read = Transfer::new(&file, Direction::Read, self.offset(first), buffer, pages * page_bytes);
                 self.reads.submit(read.tagged(next))?;
                 next += pages;
@@ -106,7 +110,7 @@ impl PageFile {
                 }
                 arrived(self, position, page)?;
             }
-            held_bytes -= read.buffer.len();
+            held_bytes[usize::from(read.len == page_bytes)] -= read.buffer.len();
             if read.len == page_bytes {
                 self.spare_pages.push(read.buffer);
             }

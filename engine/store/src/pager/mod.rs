@@ -2,6 +2,7 @@
 
 mod access;
 mod file;
+mod whole;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -39,6 +40,10 @@ fn write_back<'a>(table: &'a mut PageTable, file: &'a mut PageFile) -> impl FnMu
         file.space.release(old.place);
         Ok(())
     }
+}
+
+fn check(validate: Validate, file: &PageFile, page: PageId, bytes: &[u8]) -> Result<()> {
+    if validate(bytes) { Ok(()) } else { Err(Error::damaged(file.path(), format!("page {} is malformed", page.0))) }
 }
 
 impl Pager {
@@ -185,29 +190,12 @@ impl Pager {
         self.misses += pages.len() as u64;
         self.file.read_many(&entries, |file, index, bytes| {
             let position = wanted[index].1;
-            if !(self.validate)(bytes) {
-                return Err(Error::damaged(file.path(), format!("page {} is malformed", pages[position].0)));
-            }
+            check(self.validate, file, pages[position], bytes)?;
             arrived(position, bytes);
             let frame = self.pool.admit(pages[position], &mut write_back(&mut self.table, file))?;
             self.pool.bytes_mut(frame, false).copy_from_slice(bytes);
             Ok(())
         })
-    }
-
-    /// Reads, and so checks, every live page that is not in the pool.
-    pub fn read_all(&mut self) -> Result<()> {
-        const STRETCH: u32 = 4096;
-        for first in (0..self.ids).step_by(STRETCH as usize) {
-            let mut pages = Vec::new();
-            for page in (first..self.ids.min(first.saturating_add(STRETCH))).map(PageId) {
-                if self.pool.frame(page).is_none() && self.table.get(page, &mut self.file)?.place != 0 {
-                    pages.push(page);
-                }
-            }
-            self.fetch(&pages, |_, _| {})?;
-        }
-        Ok(())
     }
 
     pub fn page_mut(&mut self, page: PageId) -> Result<&mut [u8]> {
@@ -238,13 +226,13 @@ impl Pager {
 
     /// Takes a block of new pages under reserved ids: into the pool if there is room, else straight to the file.
     pub fn install(&mut self, first: PageId, block: Buffer, pages: usize) -> Result<()> {
-        let ids = (first.0..).map(PageId);
+        let ids = (first.0..u32::MAX).map(PageId);
         if self.pool.len() + pages > self.pool.capacity() {
             self.live_pages += pages as u32;
             for (page, entry) in ids.zip(self.file.write_block(block, pages)?) {
                 self.table.set(page, entry, &mut self.file)?;
             }
-        } else if let Some(block) = self.pool.adopt(first, block, pages) {
+        } else if let Some(block) = self.pool.adopt(ids.clone().take(pages), block, true) {
             for (page, bytes) in ids.zip(block.chunks(self.page_size.bytes())).take(pages) {
                 self.create(page)?.copy_from_slice(bytes);
             }
@@ -262,7 +250,15 @@ impl Pager {
 
     /// Flushes, and writes the page table too.
     pub fn write_version(&mut self) -> Result<TableRoot> {
-        self.flush()?;
+        // The disk works on the first pages while the last are still being copied into the kernel's cache.
+        let (stretch, mut pages) = ((8 << 20) / self.page_size.bytes(), 0);
+        self.pool.clean(&mut |page, bytes| {
+            pages += 1;
+            if pages % stretch == 0 {
+                self.file.start_sync();
+            }
+            write_back(&mut self.table, &mut self.file)(page, bytes)
+        })?;
         let entry = self.table.write(self.ids, &mut self.file)?;
         self.file.finish_writes()?;
         let mut end = 0;

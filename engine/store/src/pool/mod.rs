@@ -145,13 +145,18 @@ impl Pool {
         Ok(frame)
     }
 
-    /// Takes a block of new pages as it is, or hands it back if it cannot.
-    pub fn adopt(&mut self, first: PageId, block: Buffer, pages: usize) -> Option<Buffer> {
-        if self.len() + pages > self.capacity || !self.len().is_multiple_of(self.page_size.per_block()) {
+    /// Takes a block of pages as it is, or hands it back if it cannot.
+    pub fn adopt(
+        &mut self,
+        pages: impl ExactSizeIterator<Item = PageId>,
+        block: Buffer,
+        dirty: bool,
+    ) -> Option<Buffer> {
+        if self.len() + pages.len() > self.capacity || !self.len().is_multiple_of(self.page_size.per_block()) {
             return Some(block);
         }
         self.blocks.push(block);
-        (first.0..).take(pages).for_each(|page| self.settle(self.len(), PageId(page), true));
+        pages.for_each(|page| self.settle(self.len(), page, dirty));
         None
     }
 

@@ -36,7 +36,7 @@ impl SortBuffer {
 
     #[inline]
     pub fn push(&mut self, sorter: &Sorter, record: Record) -> Result<()> {
-        let needed = Record::MOST_HEADER_BYTES + record.key.len() + record.value.len() + size_of::<Tag>();
+        let needed = record.most_bytes() + size_of::<Tag>();
         let size = sorter.buffer_bytes / size_of::<Tag>() * size_of::<Tag>();
         if self.record_bytes + self.records * size_of::<Tag>() + needed > size {
             self.flush(sorter)?;
@@ -48,12 +48,9 @@ impl SortBuffer {
             Some(memory) => memory,
             none => none.insert(Buffer::mapped(size)?),
         };
-        let key_at = self.record_bytes + record.write_header(&mut memory[self.record_bytes..]);
-        put(memory, key_at, record.key);
-        put(memory, key_at + record.key.len(), record.value);
         self.records += 1;
         put(memory, size - self.records * size_of::<Tag>(), &tag(record.key, self.record_bytes as u32).to_ne_bytes());
-        self.record_bytes = key_at + record.key.len() + record.value.len();
+        self.record_bytes += record.write(&mut memory[self.record_bytes..]);
         Ok(())
     }
 

@@ -9,7 +9,6 @@ use super::run::{Block, Held, Run, Spill};
 use crate::index::{common_prefix, leading_bytes};
 use crate::io::{Direction, Queue, Transfer};
 use crate::memory::{BLOCK_BYTES, Buffer, prefetch};
-use crate::page_table::checksum;
 use crate::{Error, Result, varint};
 
 enum InHand {
@@ -82,6 +81,7 @@ pub struct Merge {
     reads: Queue,
     readers: Vec<RunReader>,
     blocks_ahead: usize,
+    unkicked: usize,
     memory_bytes: usize,
     low: Vec<u8>,
     high: Option<Vec<u8>>,
@@ -115,6 +115,7 @@ impl Merge {
             reads: Queue::new(&spill.disk),
             readers: runs.iter().map(reader).collect(),
             blocks_ahead,
+            unkicked: 0,
             memory_bytes: runs.iter().filter(|run| run.needs_buffers()).map(run_bytes).sum(),
             low: low.to_vec(),
             high: high.map(<[u8]>::to_vec),
@@ -250,11 +251,10 @@ impl Merge {
         reader.taken += 1;
         reader.in_hand = match reader.ahead.pop_front().expect("a run's blocks hold its length") {
             Ahead::Shared(held) => InHand::Shared(held),
-            Ahead::Reading { checksum: expected, arrived: Some(block) } if checksum(&block) == expected => {
+            Ahead::Reading { checksum, arrived } => {
+                let block = arrived.expect("it was waited for");
+                self.spill.check(&block, checksum)?;
                 InHand::Read(block)
-            }
-            Ahead::Reading { .. } => {
-                return Err(Error::damaged(self.spill.disk.dir(), "a spill file fails its checksum"));
             }
         };
         self.ask_ahead(index)
@@ -278,7 +278,10 @@ impl Merge {
             };
             self.readers[index].ahead.push_back(ahead);
         }
-        if self.reads.in_flight().is_multiple_of(4) {
+        // Reads share a system call, unless this run has no other block to go on with.
+        self.unkicked += 1;
+        if self.unkicked >= self.blocks_ahead.div_ceil(2) && !self.tree.is_empty() {
+            self.unkicked = 0;
             self.reads.kick();
         }
         Ok(())

@@ -12,10 +12,12 @@ use std::sync::Arc;
 pub use buffer::SortBuffer;
 pub use merge::Merge;
 use parking_lot::Mutex;
-use run::{Run, RunWriter, Spill};
+pub(crate) use run::{Quota, Spill};
+use run::{Run, RunWriter};
 
 use crate::io::Disk;
 use crate::memory::BLOCK_BYTES;
+use crate::page::put;
 use crate::write_behind::WriteBehind;
 use crate::{Result, in_parallel, varint};
 
@@ -36,9 +38,24 @@ impl<'a> Record<'a> {
         numbers.into_iter().fold(0, |at, number| at + varint::write(&mut out[at..], number))
     }
 
+    /// The room that [`Self::write`] needs.
+    #[inline]
+    pub(crate) fn most_bytes(&self) -> usize {
+        Self::MOST_HEADER_BYTES + self.key.len() + self.value.len()
+    }
+
+    /// Returns the length written.
+    #[inline(always)]
+    pub(crate) fn write(&self, out: &mut [u8]) -> usize {
+        let key_at = self.write_header(out);
+        put(out, key_at, self.key);
+        put(out, key_at + self.key.len(), self.value);
+        key_at + self.key.len() + self.value.len()
+    }
+
     /// The record at the start of `bytes` and its encoded length, if it is all there.
     #[inline]
-    fn parse(bytes: &'a [u8]) -> Option<(Self, usize)> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<(Self, usize)> {
         let mut rest = bytes;
         let (key_len, value_len, batch) =
             (varint::take(&mut rest)?, varint::take(&mut rest)?, varint::take(&mut rest)?);
@@ -58,7 +75,7 @@ impl Sorter {
     /// A buffer of this size is sorted in the processor's cache, and a larger one only slows that down.
     const IDEAL_BUFFER_BYTES: usize = 16 << 20;
     /// Each run of a merge has a block in hand, one on its way, and a record that straddles two.
-    const BYTES_PER_RUN: usize = 2 * BLOCK_BYTES + 4096;
+    pub(crate) const BYTES_PER_RUN: usize = 2 * BLOCK_BYTES + 4096;
 
     /// A sorter that, with the buffers of `threads` threads, stays inside `memory_bytes`.
     pub fn new(disk: &Disk, memory_bytes: usize, threads: usize) -> Self {
@@ -68,9 +85,24 @@ impl Sorter {
         Self { spill, runs: Mutex::default(), buffer_bytes }
     }
 
+    /// A sorter only of runs that come sorted.
+    pub(crate) fn of_runs(spill: &Arc<Spill>) -> Self {
+        Self { spill: spill.clone(), runs: Mutex::default(), buffer_bytes: 0 }
+    }
+
     /// Sends runs to the disk sooner than the budget demands.
     pub(crate) fn holding_at_most(self, bytes: usize) -> Self {
         Self { spill: Arc::new(Spill::new(&self.spill.disk, self.spill.quota_bytes.min(bytes))), ..self }
+    }
+
+    /// What each thread's buffer will take, once it is used.
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        self.buffer_bytes
+    }
+
+    /// Room for one block of records that may yet be sorted.
+    pub(crate) fn take_quota(&self) -> Option<Quota> {
+        self.spill.take_quota()
     }
 
     /// The memory that runs hold, which falls as a merge reads them.
@@ -138,7 +170,14 @@ impl Spool {
 
     /// A spool that goes to the disk after `memory_bytes`.
     pub fn new(disk: &Disk, memory_bytes: usize) -> Self {
-        Self(RunWriter::new(&Arc::new(Spill::new(disk, memory_bytes)), true))
+        Self::over(&Spill::new(disk, 0), memory_bytes)
+    }
+
+    /// One that shares a file. Blocks in flight are a better use of a little memory than blocks held.
+    pub(crate) fn over(spill: &Spill, memory_bytes: usize) -> Self {
+        let in_flight = (memory_bytes / 2 / BLOCK_BYTES).min(24) / 8 * 8;
+        let spill = Arc::new(spill.beside(memory_bytes - in_flight * BLOCK_BYTES));
+        Self(RunWriter::new(&spill, true).with_depth(WriteBehind::MAX_IN_FLIGHT + in_flight))
     }
 
     pub fn push(&mut self, record: Record) -> Result<()> {

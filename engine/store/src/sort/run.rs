@@ -7,53 +7,73 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Record;
-use crate::Result;
-use crate::io::{Disk, DiskFile};
+use crate::io::{ALIGNMENT, Disk, DiskFile};
 use crate::memory::{BLOCK_BYTES, Buffer};
 use crate::page::put;
 use crate::page_table::checksum;
 use crate::write_behind::WriteBehind;
+use crate::{Error, Result};
 
 /// Where blocks go: memory up to a quota, then one temporary file.
 pub struct Spill {
     pub disk: Disk,
-    file: Mutex<Option<Arc<DiskFile>>>,
-    file_bytes: AtomicU64,
+    /// Made when first needed, with the length that has been given out.
+    file: Arc<(Mutex<Option<Arc<DiskFile>>>, AtomicU64)>,
     pub quota_bytes: usize,
     held_bytes: Arc<AtomicUsize>,
 }
 
 impl Spill {
     pub fn new(disk: &Disk, quota_bytes: usize) -> Self {
-        Self {
-            disk: disk.clone(),
-            file: Mutex::default(),
-            file_bytes: 0.into(),
-            quota_bytes,
-            held_bytes: Arc::default(),
-        }
+        Self { disk: disk.clone(), file: Arc::default(), quota_bytes, held_bytes: Arc::default() }
+    }
+
+    /// Another quota, over the same file.
+    pub fn beside(&self, quota_bytes: usize) -> Self {
+        Self { file: self.file.clone(), ..Self::new(&self.disk, quota_bytes) }
     }
 
     pub fn held_bytes(&self) -> usize {
         self.held_bytes.load(Relaxed)
     }
 
+    /// `None` once the quota is used up.
+    pub fn take_quota(&self) -> Option<Quota> {
+        let one_more = |held: usize| Some(held + BLOCK_BYTES).filter(|&held| held <= self.quota_bytes);
+        self.held_bytes.fetch_update(Relaxed, Relaxed, one_more).ok().map(|_| Quota(self.held_bytes.clone()))
+    }
+
+    /// Starts writing the first `len` bytes of a block, and returns their offset and checksum.
+    pub fn write(&self, block: Buffer, len: usize, writes: &mut WriteBehind) -> Result<(u64, u32)> {
+        let (checksum, len) = (checksum(&block[..len]), len.next_multiple_of(ALIGNMENT));
+        let offset = self.file.1.fetch_add(len as u64, Relaxed);
+        writes.write_block(&self.file()?, offset, block, len).map(|()| (offset, checksum))
+    }
+
+    pub fn check(&self, bytes: &[u8], expected: u32) -> Result<()> {
+        let is_whole = checksum(bytes) == expected;
+        if is_whole { Ok(()) } else { Err(Error::damaged(self.disk.dir(), "a spill file fails its checksum")) }
+    }
+
     pub fn file(&self) -> Result<Arc<DiskFile>> {
-        match &mut *self.file.lock() {
+        match &mut *self.file.0.lock() {
             Some(file) => Ok(file.clone()),
             none => Ok(none.insert(self.disk.temporary_file()?).clone()),
         }
     }
 }
 
-/// A block that counts against the quota until its last reader is done.
-pub struct Held(pub Buffer, Arc<AtomicUsize>);
+/// One block's part of a quota.
+pub struct Quota(Arc<AtomicUsize>);
 
-impl Drop for Held {
+impl Drop for Quota {
     fn drop(&mut self) {
-        self.1.fetch_sub(BLOCK_BYTES, Relaxed);
+        self.0.fetch_sub(BLOCK_BYTES, Relaxed);
     }
 }
+
+/// A block that counts against the quota until its last reader is done.
+pub type Held = (Buffer, Quota);
 
 #[derive(Clone)]
 pub enum Block {
@@ -108,6 +128,11 @@ impl RunWriter {
     pub fn new(spill: &Arc<Spill>, may_hold: bool) -> Self {
         let (spill, writes) = (spill.clone(), WriteBehind::new(&spill.disk));
         Self { spill, may_hold, run: Run::default(), block: None, writes, next_sample_at: 0, sample_spacing: 4096 }
+    }
+
+    /// Has up to `depth` blocks on their way to the disk.
+    pub fn with_depth(self, depth: usize) -> Self {
+        Self { writes: WriteBehind::with_depth(&self.spill.disk, depth), ..self }
     }
 
     pub fn spill(&self) -> &Arc<Spill> {
@@ -167,15 +192,14 @@ impl RunWriter {
 
     fn store_block(&mut self) -> Result<()> {
         let Some(block) = self.block.take() else { return Ok(()) };
-        let spill = &self.spill;
-        let take_quota = |held: usize| Some(held + BLOCK_BYTES).filter(|&held| held <= spill.quota_bytes);
-        if self.may_hold && spill.held_bytes.fetch_update(Relaxed, Relaxed, take_quota).is_ok() {
-            self.run.blocks.push(Block::Memory(Arc::new(Held(block, spill.held_bytes.clone()))));
-            return Ok(());
-        }
-        let offset = spill.file_bytes.fetch_add(BLOCK_BYTES as u64, Relaxed);
-        self.run.blocks.push(Block::Disk { offset, checksum: checksum(&block) });
-        self.writes.write_block(&spill.file()?, offset, block, BLOCK_BYTES)
+        self.run.blocks.push(match self.may_hold.then(|| self.spill.take_quota()).flatten() {
+            Some(quota) => Block::Memory(Arc::new((block, quota))),
+            None => {
+                let (offset, checksum) = self.spill.write(block, BLOCK_BYTES, &mut self.writes)?;
+                Block::Disk { offset, checksum }
+            }
+        });
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Run> {
