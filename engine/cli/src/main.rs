@@ -16,6 +16,7 @@ use lookaside::{Caches, Error, Job, Observer, Result, Stats};
 
 fn main() -> ExitCode {
     lookaside::tune_allocator();
+    lookaside::silence_caught_panics();
     let command = Arguments::try_parse().unwrap_or_else(|error| arguments::without_passwords(error).exit()).command;
     let commits = matches!(command, Command::Upsert { .. });
     match execute(command) {

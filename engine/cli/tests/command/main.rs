@@ -2,6 +2,8 @@
 
 mod caches;
 mod cases;
+mod columnar;
+mod connections;
 mod crashes;
 mod databases;
 mod docs;

@@ -113,7 +113,16 @@ fn parquet_test_files_keep_their_values_and_types_as_source_and_as_lookup_table(
     let names: Vec<_> =
         scratch.names("d/parquet-testing/data").into_iter().filter(|name| name.ends_with(".parquet")).collect();
     assert_eq!(names.len(), 55);
-    for name in names {
+    // The library's own reading of this file wraps around. These are the values that Spark wrote.
+    let spark = "d/parquet-testing/data/int96_from_spark.parquet";
+    scratch.run(&format!("join {spark} {spark} --on a -o o.parquet")).ok();
+    let written = [1704141296123456, 1704070800000000, 253402225200000000, 1735599600000000, 0, 9089380393200000000];
+    let expected = arrow_array::TimestampMicrosecondArray::from_iter(written.map(|value| (value > 0).then_some(value)));
+    assert_eq!(**read("o.parquet").column(0), expected);
+    // This footer counts no rows, and its row group six.
+    let miscounted = "d/parquet-testing/data/repeated_no_annotation.parquet";
+    assert_eq!(scratch.stats(&format!("join {miscounted} {miscounted} --on id"))["lookups"][0]["hits"], 6);
+    for name in names.into_iter().filter(|name| !spark.ends_with(name) && !miscounted.ends_with(name)) {
         let original = read(&format!("d/parquet-testing/data/{name}"));
         // The rows are numbered, so that each can be looked up.
         let numbers = std::sync::Arc::new(arrow_array::Int64Array::from_iter_values(0..original.num_rows() as i64))

@@ -5,14 +5,15 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array, new_null_array};
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, StringArray, UInt32Array, make_array, new_null_array};
 use arrow_buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
-use super::{Cells, CellsBuilder, Field, NULL, row};
+use super::{Cells, CellsBuilder, Extension, Field, NULL, row};
 use crate::Result;
 use crate::error::{failed, shown};
 
@@ -165,27 +166,44 @@ pub fn to_text(array: &ArrayRef) -> Result<Cells> {
             _ => builder.write(|out| write(row, out)),
         })
     };
-    if array.data_type().is_nested() {
-        let field = Arc::new(arrow_schema::Field::new("", array.data_type().clone(), true));
-        let options = arrow_json::writer::EncoderOptions::default().with_explicit_nulls(true);
-        // JSON cannot hold a map whose keys are not text.
-        if let Ok(mut encoder) = arrow_json::writer::make_encoder(&field, array, &options) {
-            each_value(&mut |row, out| {
-                encoder.encode(row, out);
-                Ok(())
-            })?;
-            return Ok(builder.finish());
-        }
-    }
-    let (formatter, mut text) =
-        (ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?, String::new());
+    let field = Arc::new(arrow_schema::Field::new("", array.data_type().clone(), true));
+    let options = arrow_json::writer::EncoderOptions::default().with_explicit_nulls(true);
+    // JSON cannot hold a map whose keys are not text.
+    let mut json =
+        array.data_type().is_nested().then(|| arrow_json::writer::make_encoder(&field, array, &options).ok()).flatten();
+    let all_suit_json = json.is_some() && suits_json(array);
+    let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false));
+    let mut text = String::new();
     each_value(&mut |row, out| {
-        text.clear();
-        formatter.value(row).write(&mut text)?;
-        out.extend_from_slice(text.as_bytes());
+        let alone = || arrow_select::take::take(array, &UInt32Array::from(vec![row as u32]), None);
+        match &mut json {
+            Some(json) if all_suit_json || suits_json(&alone()?) => json.encode(row, out),
+            _ => {
+                text.clear();
+                formatter.as_ref().map_err(|error| failed!("{error}"))?.value(row).write(&mut text)?;
+                out.extend_from_slice(text.as_bytes());
+            }
+        }
         Ok(())
     })?;
     Ok(builder.finish())
+}
+
+/// The JSON encoder would write null for a float that is not finite, and its error's text for a time out of range.
+fn suits_json(array: &ArrayRef) -> bool {
+    let is_finite = |floats: ArrayRef| floats.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite);
+    match array.data_type() {
+        floats if floats.is_floating() => cast(array, &DataType::Float64).is_ok_and(is_finite),
+        times if times.is_temporal() => to_text(array).is_ok(),
+        _ => array.to_data().child_data().iter().all(|child| suits_json(&make_array(child.clone()))),
+    }
+}
+
+pub fn uuid_text(cells: &Cells) -> Cells {
+    let dashed = |bytes: &[u8]| {
+        [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(bytes.get(part).unwrap_or_default())).join("-")
+    };
+    cells.iter().map(|cell| cell.map(dashed)).collect()
 }
 
 /// Parses written values as the field's type.
@@ -196,6 +214,13 @@ pub fn from_text(field: &Field, cells: &Cells) -> Result<ArrayRef> {
                 hex::decode(cell.strip_prefix(b"\\x").unwrap_or(cell)).map_err(|error| failed!("{error}"))
             };
             from_cells(&DataType::Binary, &cells.iter().map(|cell| cell.map(bytes).transpose()).collect::<Result<_>>()?)
+        }
+        uuid if field.extension() == Some(Extension::Uuid) => {
+            let bytes = |cell: &[u8]| {
+                let digits: Vec<_> = cell.iter().copied().filter(|&byte| byte != b'-').collect();
+                <[u8; 16] as hex::FromHex>::from_hex(digits).map_err(|error| failed!("{error}"))
+            };
+            from_cells(uuid, &cells.iter().map(|cell| cell.map(bytes).transpose()).collect::<Result<_>>()?)
         }
         DataType::Utf8 => from_cells(&DataType::Utf8, cells),
         other => cast(&from_cells(&DataType::Utf8, cells)?, other),

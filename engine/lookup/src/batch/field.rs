@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Schema, SchemaRef};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::Cells;
@@ -35,6 +35,21 @@ pub enum Form {
     Number,
     /// Any JSON value.
     Json,
+}
+
+/// Those of Arrow's extension types that Parquet has too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extension {
+    Uuid,
+    Json,
+}
+
+impl Extension {
+    const KEY: &str = "ARROW:extension:name";
+
+    fn name(self) -> String {
+        if self == Self::Uuid { "arrow.uuid" } else { "arrow.json" }.into()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +115,20 @@ impl Field {
         Self { form: Form::Native, metadata, ..Self::written(field.name(), field.data_type().clone()) }
     }
 
+    pub fn marked(mut self, extension: Extension) -> Self {
+        self.metadata.insert(Extension::KEY.into(), extension.name());
+        self
+    }
+
+    pub fn extension(&self) -> Option<Extension> {
+        let extension = match self.data_type {
+            DataType::FixedSizeBinary(16) => Extension::Uuid,
+            DataType::Utf8 => Extension::Json,
+            _ => return None,
+        };
+        (*self.metadata.get(Extension::KEY)? == extension.name()).then_some(extension)
+    }
+
     pub fn renamed(&self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self.clone() }
     }
@@ -121,6 +150,7 @@ impl Field {
     pub fn is_binary(&self) -> bool {
         use DataType::{Binary, BinaryView, FixedSizeBinary, LargeBinary};
         matches!(self.value_type(), Binary | LargeBinary | BinaryView | FixedSizeBinary(_))
+            && self.extension().is_none()
     }
 
     /// How the values compare when nothing is declared.
@@ -149,6 +179,23 @@ impl Field {
     pub fn without_markers(&self, cells: Cells) -> Cells {
         if self.nulls.is_empty() { cells } else { cells.with_nulls(|cell| self.is_marker(cell)) }
     }
+}
+
+/// The field with another type for each of its leaves, which are taken depth first. A dictionary is a leaf.
+pub fn with_leaves<E>(field: &FieldRef, leaf: &mut dyn FnMut(&DataType) -> Result<DataType, E>) -> Result<FieldRef, E> {
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(with_leaves(item, leaf)?),
+        DataType::LargeList(item) => DataType::LargeList(with_leaves(item, leaf)?),
+        DataType::ListView(item) => DataType::ListView(with_leaves(item, leaf)?),
+        DataType::LargeListView(item) => DataType::LargeListView(with_leaves(item, leaf)?),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(with_leaves(item, leaf)?, *size),
+        DataType::Map(entries, is_sorted) => DataType::Map(with_leaves(entries, leaf)?, *is_sorted),
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| with_leaves(member, leaf)).collect::<Result<_, E>>()?)
+        }
+        other => leaf(other)?,
+    };
+    Ok(Arc::new((**field).clone().with_data_type(data_type)))
 }
 
 pub fn schema(fields: &[Field]) -> SchemaRef {

@@ -9,7 +9,7 @@ pub mod row;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::SchemaRef;
 pub use cells::{Cells, CellsBuilder, NULL, Span};
-pub use field::{Field, Form, MOST_COLUMNS, Names, check_column_count, schema};
+pub use field::{Extension, Field, Form, MOST_COLUMNS, Names, check_column_count, schema, with_leaves};
 use lookaside_store::varint;
 
 use crate::Result;
@@ -37,6 +37,8 @@ impl Column {
         }
         if field.holds_text() {
             self.cells()
+        } else if field.extension() == Some(Extension::Uuid) {
+            Ok(arrow::uuid_text(&self.cells()?))
         } else {
             arrow::to_text(&self.array(field)?).doing("write out the column", &field.name)
         }

@@ -14,8 +14,7 @@ use crate::error::{Doing, failed};
 
 /// Decoders panic on some damaged files.
 pub fn guarded<T, E: std::fmt::Display>(name: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode));
-    outcome.map_err(|_| failed!("cannot read {name}: the file is damaged"))?.doing("read", name)
+    crate::panics::caught(decode).ok_or_else(|| failed!("cannot read {name}: the file is damaged"))?.doing("read", name)
 }
 
 /// Gives the length of a row's text or binary value, as it is once written out.

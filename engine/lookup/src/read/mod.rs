@@ -8,8 +8,7 @@ mod header;
 mod ipc;
 mod json;
 mod json_line;
-mod page_header;
-mod parquet;
+pub mod parquet;
 
 use std::fs::File;
 use std::io::Seek;

@@ -1,25 +1,29 @@
 //! Parquet and Arrow IPC.
 
 use std::collections::{BTreeMap, HashSet};
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::BufWriter;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{ArrowError, DataType, SchemaRef, TimeUnit};
 use parking_lot::Mutex;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::LogicalType;
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{SchemaDescriptor, Type};
 
 use super::{Sink, Slot, StagedFile};
-use crate::batch::{Batch, Column, Field, schema};
+use crate::batch::{Batch, Column, Extension, Field, schema, with_leaves};
 use crate::budget::Budget;
 use crate::error::{failed, usage};
+use crate::read::parquet::with_wide_keys;
 use crate::{Error, Result};
 
 /// Formats that find columns by name would lose one of two.
@@ -61,13 +65,38 @@ impl Schemas {
 }
 
 /// Parquet has no unit of seconds and no date in milliseconds. Other readers would see such columns as bare integers.
-fn parquet_type(field: &Field) -> DataType {
-    match &field.data_type {
+fn parquet_leaf(data_type: &DataType) -> DataType {
+    match data_type {
         DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
         DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
         DataType::Date64 => DataType::Date32,
+        DataType::Dictionary(keys, values) => {
+            with_wide_keys(DataType::Dictionary(keys.clone(), parquet_leaf(values).into()))
+        }
         other => other.clone(),
     }
+}
+
+fn parquet_type(field: &Field) -> DataType {
+    let whole = arrow_schema::Field::new("", field.data_type.clone(), true).into();
+    let Ok(written) = with_leaves::<Infallible>(&whole, &mut |leaf| Ok(parquet_leaf(leaf)));
+    written.data_type().clone()
+}
+
+/// The library's own schema, with the annotations that it leaves out.
+fn parquet_schema(written: &SchemaRef, fields: &[Field]) -> Result<SchemaDescriptor, ParquetError> {
+    let plain = ArrowSchemaConverter::new().convert(written)?;
+    let annotated = |(column, field): (&Arc<Type>, &Field)| {
+        let (logical, length) = match field.extension() {
+            Some(Extension::Uuid) => (LogicalType::Uuid, 16),
+            Some(Extension::Json) => (LogicalType::Json, -1),
+            None => return Ok(column.clone()),
+        };
+        let leaf = Type::primitive_type_builder(column.name(), column.get_physical_type());
+        leaf.with_logical_type(Some(logical)).with_length(length).build().map(Arc::new)
+    };
+    let columns = plain.root_schema().get_fields().iter().zip(fields).map(annotated).collect::<Result<_, _>>()?;
+    Ok(SchemaDescriptor::new(Type::group_type_builder(plain.name()).with_fields(columns).build()?.into()))
 }
 
 /// Batches that wait to become a row group.
@@ -134,8 +163,9 @@ impl Parquet {
                     properties = properties.set_column_dictionary_enabled(field.name.as_str().into(), false);
                 }
             }
-            let writer =
-                ArrowWriter::try_new(self.file.handle()?, self.schemas.written.clone(), Some(properties.build()));
+            let schema = parquet_schema(&self.schemas.written, &self.fields).map_err(|error| self.error(error))?;
+            let options = ArrowWriterOptions::new().with_properties(properties.build()).with_parquet_schema(schema);
+            let writer = ArrowWriter::try_new_with_options(self.file.handle()?, self.schemas.written.clone(), options);
             let (writer, factory) =
                 writer.and_then(ArrowWriter::into_serialized_writer).map_err(|error| self.error(error))?;
             Ok((factory, Mutex::new(Appending { writer, ready: BTreeMap::new() })))

@@ -1,26 +1,31 @@
 //! Parquet. The library decodes a page and a dictionary whole, so their sizes are read first and reserved.
 
+mod footer;
+mod page_header;
+mod types;
+
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
+use arrow_array::{RecordBatchIterator, RecordBatchReader};
+use arrow_schema::ArrowError;
 use bytesize::ByteSize;
+use page_header::PageHeader;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageReader};
-use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::ByteArrayType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+pub use types::with_wide_keys;
 
 use super::Reader;
 use super::ahead::Ahead;
 use super::columnar::{guarded, slices};
-use super::page_header::PageHeader;
 use crate::Result;
-use crate::batch::Field;
 use crate::budget::{Budget, Portion};
 use crate::error::{Doing, usage};
 
@@ -44,9 +49,7 @@ impl Demand {
         let values_per_row = values.div_ceil(rows.max(1));
         let whole = Self { held: bytes, passing: bytes, row: bytes / rows.max(1) + values_per_row.saturating_mul(8) };
         let mut by_pages = || {
-            let start =
-                u64::try_from(chunk.dictionary_page_offset().filter(|&at| at > 0).unwrap_or(chunk.data_page_offset()))
-                    .ok()?;
+            let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
             let (mut at, mut dictionary, mut most) = (start, 0, Self::default());
             while at < start.checked_add(chunk.compressed_size().try_into().ok()?)? {
                 file.seek(SeekFrom::Start(at)).ok()?;
@@ -85,17 +88,11 @@ fn longest_hidden_value(file: &Arc<File>, chunk: &ColumnChunkMetaData, rows: usi
     if chunk.column_type() != Type::BYTE_ARRAY {
         return Ok(if chunk.column_type() == Type::FIXED_LEN_BYTE_ARRAY { longest } else { 0 });
     }
-    let mut pages = SerializedPageReader::new(file.clone(), chunk, rows, None)?;
     if uses(&[Encoding::DELTA_BYTE_ARRAY]) {
-        let mut reader = ColumnReaderImpl::<ByteArrayType>::new(chunk.column_descr_ptr(), Box::new(pages));
-        let (mut levels, mut repeats, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        while reader.read_records(4, Some(&mut levels), Some(&mut repeats), &mut values)?.0 > 0 {
-            longest = values.drain(..).map(|value| value.len()).fold(longest, usize::max);
-            levels.clear();
-            repeats.clear();
-        }
+        types::each_value::<ByteArrayType>(file, chunk, (rows, 4), |value| longest = longest.max(value.len()))?;
     } else if uses(&[Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY])
-        && let Some(Page::DictionaryPage { buf, .. }) = pages.get_next_page()?
+        && let Some(Page::DictionaryPage { buf, .. }) =
+            SerializedPageReader::new(file.clone(), chunk, rows, None)?.get_next_page()?
     {
         let mut rest = &buf[..];
         while let Some((len, after)) =
@@ -138,14 +135,25 @@ fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
     chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).clamp(0, 1 << 40) as u64
 }
 
+/// The library takes a damaged or missing page for the end of its column.
+fn counted(mut batches: impl RecordBatchReader, expected: u64) -> impl RecordBatchReader {
+    let (schema, mut rows) = (batches.schema(), 0);
+    let checked = std::iter::from_fn(move || match batches.next() {
+        Some(batch) => Some(batch.inspect(|batch| rows += batch.num_rows() as u64)),
+        None if rows >= expected => None,
+        None => Some(Err(ArrowError::ParquetError(format!("its pages hold {rows} of its {expected} rows")))),
+    });
+    RecordBatchIterator::new(checked, schema)
+}
+
 pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
     if !file.metadata().doing("read", name)?.is_file() {
         file = super::copy_to_file(file, name, budget)?;
     }
     let mut headers = BufReader::with_capacity(256, file.try_clone().doing("read", name)?);
-    let builder = guarded(name, || ParquetRecordBatchReaderBuilder::try_new(file))?;
-    let (metadata, portion) = (builder.metadata().clone(), budget.portion);
-    let (mut demands, mut bytes) = (vec![Demand::default(); builder.parquet_schema().num_columns()], 0u64);
+    let (metadata, portion) = (Arc::new(guarded(name, || footer::read(&file))?), budget.portion);
+    let (mut demands, mut bytes) =
+        (vec![Demand::default(); metadata.file_metadata().schema_descr().num_columns()], 0u64);
     for group in metadata.row_groups() {
         for (demand, chunk) in demands.iter_mut().zip(group.columns()) {
             *demand = demand.or(Demand::of(chunk, group.num_rows().max(0) as u64, &mut headers));
@@ -158,7 +166,9 @@ pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
     let reserved = Demand::total(demands.iter().copied()).min(budget.ledger.left() / 4 * 3);
     budget.hold(reserved, "reading Parquet")?;
 
-    let fields: Vec<_> = builder.schema().fields().iter().map(|field| Field::native(field)).collect();
+    let pages = Arc::new(headers.into_inner());
+    let chosen = guarded(name, || types::choose(&pages, metadata.clone()))?;
+    let (fields, builder) = (types::fields(&chosen), ParquetRecordBatchReaderBuilder::new_with_metadata(file, chosen));
     let (name, width, rows) = (name.to_owned(), fields.len(), metadata.file_metadata().num_rows().max(0) as u64);
     let reader = Reader::new(name.clone(), fields, move |columns| {
         let columns = Vec::from_iter(std::collections::BTreeSet::from_iter(columns.iter().copied()));
@@ -171,9 +181,10 @@ pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
                 "the pages of {name} need {needed} to be read, and --memory leaves {reserved}; raise it, or write the file with smaller pages"
             ));
         }
-        let batch_rows = guarded(&name, || batch_rows(&headers.into_inner().into(), &metadata, &leaves, portion))?;
+        guarded(&name, || leaves.iter().try_for_each(|leaf| types::check_no_months(&pages, &metadata, leaf.0)))?;
+        let batch_rows = guarded(&name, || batch_rows(&pages, &metadata, &leaves, portion))?;
         let batches = guarded(&name, || builder.with_projection(mask).with_batch_size(batch_rows).build())?;
-        Ok(slices(name, Box::new(batches), columns, width, portion, ahead))
+        Ok(slices(name, Box::new(counted(batches, rows)), columns, width, portion, ahead))
     });
     let bytes = bytes.max(rows.saturating_mul(8 * width as u64)).saturating_mul(3) / 2;
     Ok(Reader { rows: Some(rows), bytes: Some(bytes), ..reader })
