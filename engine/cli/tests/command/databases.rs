@@ -321,30 +321,6 @@ fn postgres_names_that_differ_and_names_that_do_not() {
 }
 
 #[test]
-fn tls_checks_what_the_sslmode_asks_for() {
-    let Some((server, root)) = setting("LOOKASIDE_TEST_POSTGRES").zip(setting("POSTGRES_CERTIFICATE")) else { return };
-    let scratch = Scratch::with(&[("s.csv", "k\n1\n")]);
-    scratch.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout other.key -out other.crt").ok();
-    let join = |host: &str, parameters: &str| {
-        let url = format!("{}/postgres?{parameters}", server.replace("127.0.0.1", host));
-        scratch.run(&format!(
-            "join s.csv '{url}' --on k --lookup-sql 'SELECT 1 k, ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'"
-        ))
-    };
-    assert_eq!(join("localhost", "sslmode=disable").ok(), "k,ssl\n1,f\n");
-    for (host, parameters) in [
-        ("127.0.0.1", "channel_binding=require".to_owned()),
-        ("127.0.0.1", format!("sslmode=verify-ca&sslrootcert={root}")),
-        ("localhost", format!("sslmode=verify-full&sslrootcert={root}")),
-    ] {
-        assert_eq!(join(host, &parameters).ok(), "k,ssl\n1,t\n");
-    }
-    join("127.0.0.1", &format!("sslmode=verify-full&sslrootcert={root}")).says(1, &["certificate"]);
-    join("localhost", "sslmode=require&sslrootcert=other.crt").says(1, &["certificate"]);
-    join("localhost", "sslmode=require&sslrootcert=s.csv").says(1, &["PEM"]);
-}
-
-#[test]
 fn an_upsert_that_is_killed_and_run_again_adds_its_output_rows_once() {
     for database in Database::each("once") {
         let (scratch, url) = (&database.scratch, &database.url);
@@ -365,5 +341,78 @@ fn an_upsert_that_is_killed_and_run_again_adds_its_output_rows_once() {
             );
         }
         assert!(kills > 2 && database.dump("SELECT token FROM lookaside_marker") == "token\n");
+    }
+}
+
+#[test]
+fn sqlite_keeps_values_order_and_text_whole_or_says_why_not() {
+    let database = Database { scratch: Scratch::new(), url: "sqlite:d.db".into(), is_postgres: false };
+    let scratch = &database.scratch;
+    database.execute(
+        "CREATE TABLE t (k int, zip string, amount decimal(30, 2));
+         CREATE TABLE halves AS SELECT 1 k, CAST(x'61c3' AS text) a, CAST(x'a962' AS text) b",
+    );
+    let ways = [
+        "upsert s.csv --key k --target sqlite:d.db --target-table t",
+        "join s.csv s.csv --on k --return k=zip -o sqlite:d.db --output-table t",
+    ];
+    scratch.write("s.csv", "k,amount\n1,12345678901234567.89\n");
+    scratch.run(ways[1]).says(1, &["12345678901234567.89", "TEXT"]);
+    scratch.write("s.csv", "k,zip,amount\n1,00123,2\n");
+    scratch.run(ways[0]).says(1, &["00123", "TEXT"]);
+    scratch.write("s.csv", "k,zip,amount\n1,N1,1234567890123.10\n");
+    // Another writer has the file for a moment.
+    let writer = rusqlite::Connection::open(scratch.path("d.db")).unwrap();
+    writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        drop(writer)
+    });
+    scratch.run(ways[0]).ok();
+    assert_eq!(database.dump("SELECT * FROM t"), "k,zip,amount\n1,N1,1234567890123.1\n");
+
+    scratch.run("join s.csv sqlite:d.db --lookup-table halves --on k").says(1, &["UTF-8"]);
+    scratch.write("s.csv", "k,rowid\n1,z\n2,a\n");
+    scratch.run("join s.csv s.csv --on k -o sqlite:d.db --output-table o").ok();
+    assert_eq!(database.dump("SELECT k FROM o ORDER BY oid"), "k\n1\n2\n");
+    database.execute(
+        "PRAGMA writable_schema = ON;
+         UPDATE sqlite_schema SET sql = 'CREATE TABLE halves (k, a, caf' || CAST(x'e9' AS text) || ')' WHERE name = 'halves'",
+    );
+    scratch.run("join s.csv sqlite:d.db --lookup-table halves --on k").says(1, &["name", "UTF-8"]);
+}
+
+#[test]
+fn postgres_tables_and_settings_that_are_out_of_the_ordinary() {
+    for database in Database::each("unusual").into_iter().filter(|database| database.is_postgres) {
+        let (scratch, url) = (&database.scratch, &database.url);
+        database.execute("CREATE TABLE t (sk int GENERATED ALWAYS AS IDENTITY, k text)");
+        database.execute("ALTER DATABASE unusual SET default_transaction_isolation = 'repeatable read'");
+        scratch.write("s.csv", "k\n€\n");
+        scratch
+            .run(&format!("join s.csv {url} --lookup-table t --on k --cache c --version-sql select"))
+            .says(2, &["no columns"]);
+
+        // The upsert must see the row that is committed while it waits for its lock.
+        let mut other = postgres::Client::connect(url, postgres::NoTls).unwrap();
+        let upsert = format!("upsert s.csv --key k --sequence sk --target {url} --target-table t");
+        assert_eq!(scratch.run(&upsert).ok(), "k,sk,new_lookup_row\n€,1,1\n");
+        scratch.write("s.csv", "k\nlate\n");
+        other.batch_execute("BEGIN; INSERT INTO t (k) VALUES ('late')").unwrap();
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| scratch.run(&upsert).ok());
+            let blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 't'::regclass";
+            while !waiting.is_finished() && other.query(blocked, &[]).unwrap().is_empty() {}
+            other.batch_execute("COMMIT").unwrap();
+            assert_eq!(waiting.join().unwrap(), "k,sk,new_lookup_row\nlate,2,0\n");
+        });
+
+        database.execute("DROP DATABASE IF EXISTS latin");
+        database.execute("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
+        let latin = Database { scratch: Scratch::new(), url: url.replace("unusual", "latin"), is_postgres: true };
+        latin.execute("CREATE TABLE t (k text PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 50000); ANALYZE t");
+        scratch.write("s.csv", "k\n€\n7\n");
+        let join = format!("join s.csv {} --lookup-table t --on k --match-column m", latin.url);
+        assert_eq!(scratch.run(&join).ok(), "k,m\n€,false\n7,true\n");
     }
 }

@@ -3,18 +3,19 @@
 mod connect;
 mod copy;
 mod postgres;
+mod settings;
 mod sink;
 mod sqlite;
 mod table;
 mod tls;
 
-pub use connect::{identity as postgres_identity, options_hash, without_password};
+pub use settings::{identity as postgres_identity, options_hash, without_password};
 pub use sink::TableSink;
 pub use table::{DatabaseTable, KeyQuery};
 
-use crate::batch::{Batch, Field};
+use crate::batch::{Batch, Column, Field};
 use crate::budget::Portion;
-use crate::error::usage;
+use crate::error::{failed, shown, usage};
 use crate::read::Piece;
 use crate::{Result, Table};
 
@@ -26,6 +27,26 @@ pub struct DbColumn {
     pub field: Field,
     /// The type that a key is bound as, or `None` if no predicate on the column is sure to find it.
     pub key_type: Option<&'static str>,
+    /// Says whether the column would store some text as another value, without a word.
+    pub alters: Option<fn(&str) -> bool>,
+}
+
+impl DbColumn {
+    fn new(field: Field, key_type: Option<&'static str>) -> Self {
+        Self { field, key_type, alters: None }
+    }
+
+    pub fn check_kept(&self, column: &Column, field: &Field) -> Result<()> {
+        let Some(alters) = self.alters else { return Ok(()) };
+        match column.values(field)?.iter().flatten().find(|cell| alters(&String::from_utf8_lossy(cell))) {
+            Some(cell) => Err(failed!(
+                "the database would store {} in {:?} as another value; declare the column TEXT",
+                shown(cell),
+                self.field.name
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 pub type Emit<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
@@ -44,6 +65,8 @@ pub trait Connection: Send {
     fn scans(&mut self, query: &KeyQuery, keys: &[String]) -> Result<bool>;
     /// Returns how many rows were changed.
     fn execute(&mut self, statement: &str) -> Result<u64>;
+    /// Whether any text can be sent as a key. A server refuses what its own encoding lacks.
+    fn takes_any_text(&mut self) -> Result<bool>;
     fn column_type(&self, field: &Field) -> String;
     /// Keeps other writers out until the transaction ends.
     fn lock(&mut self, table: &str) -> Result<()>;

@@ -5,7 +5,8 @@ use arrow_schema::{DataType, TimeUnit};
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Type;
 
-use super::connect::{connect, explained, identity};
+use super::connect::{connect, explained};
+use super::settings::identity;
 use super::{Connection, DbColumn, Emit, KeyQuery, copy, identifier, literal, name_list};
 use crate::Result;
 use crate::batch::{Batch, Cells, CellsBuilder, Field};
@@ -91,20 +92,15 @@ fn describe(column: &postgres::Column) -> DbColumn {
             (precision @ 1..=38, scale) if scale <= precision => {
                 (DataType::Decimal128(precision as u8, scale as i8), "numeric")
             }
-            _ => return DbColumn { field: Field::number(name), key_type: Some("numeric") },
+            _ => return DbColumn::new(Field::number(name), Some("numeric")),
         },
         Type::TEXT | Type::VARCHAR | Type::NAME => (DataType::Utf8, "text"),
         Type::BPCHAR => (DataType::Utf8, "bpchar"),
         Type::UUID => (DataType::Utf8, "uuid"),
-        Type::BYTEA => return DbColumn { field: Field::written(name, DataType::Binary), key_type: None },
-        _ => {
-            return DbColumn {
-                field: Field::text(name),
-                key_type: (column.type_().name() == "citext").then_some("citext"),
-            };
-        }
+        Type::BYTEA => return DbColumn::new(Field::written(name, DataType::Binary), None),
+        _ => return DbColumn::new(Field::text(name), (column.type_().name() == "citext").then_some("citext")),
     };
-    DbColumn { field: Field::written(name, data_type), key_type: Some(key_type) }
+    DbColumn::new(Field::written(name, data_type), Some(key_type))
 }
 
 /// Refuses what the server would change without a word.
@@ -138,6 +134,9 @@ impl Connection for Postgres {
     /// The name as it is, else as `schema.table`, else in lower case.
     fn table(&mut self, name: &str) -> Result<(String, bool)> {
         let qualified = |name: &str| name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".");
+        if name.is_empty() {
+            return Err(usage!("the name of the table in {} is empty", self.name));
+        }
         if name.len() > 63 && name.split('.').any(|part| part.len() > 63) {
             return Err(usage!("PostgreSQL would cut the table name {name:?} to 63 bytes"));
         }
@@ -158,11 +157,11 @@ impl Connection for Postgres {
     }
 
     fn describe(&mut self, from: &str, _keys: &[&str]) -> Result<Vec<DbColumn>> {
-        Ok(checked(self.client.prepare(&format!("SELECT * FROM {from}")), &self.name)?
-            .columns()
-            .iter()
-            .map(describe)
-            .collect())
+        let statement = checked(self.client.prepare(&format!("SELECT * FROM {from}")), &self.name)?;
+        if statement.columns().is_empty() {
+            return Err(usage!("the table or query on {} has no columns", self.name));
+        }
+        Ok(statement.columns().iter().map(describe).collect())
     }
 
     fn estimate_rows(&mut self, from: &str) -> Result<Option<u64>> {
@@ -220,6 +219,11 @@ impl Connection for Postgres {
 
     fn execute(&mut self, statement: &str) -> Result<u64> {
         checked(self.client.execute(statement, &[]), &self.name)
+    }
+
+    fn takes_any_text(&mut self) -> Result<bool> {
+        let encoding = self.first_cell("SELECT current_setting('server_encoding')")?;
+        Ok(matches!(encoding.as_deref(), Some("UTF8" | "SQL_ASCII")))
     }
 
     fn column_type(&self, field: &Field) -> String {

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Connection, MARKERS, connect, literal, name_list};
+use super::{Connection, DbColumn, MARKERS, connect, literal, name_list};
 use crate::batch::{Batch, Column, Field, Names};
 use crate::budget::Budget;
 use crate::key::{Operand, Respelling};
@@ -16,6 +16,8 @@ pub struct TableSink {
     fields: Vec<Field>,
     /// For the columns that an existing table would otherwise misread.
     respellings: Vec<(usize, Respelling)>,
+    /// An existing table's column for each field.
+    existing: Vec<DbColumn>,
     table: String,
     /// SQLite cannot write a file that the job is still reading, so there the rows wait in a temporary table.
     staging: Option<&'static str>,
@@ -29,13 +31,16 @@ impl TableSink {
         budget.hold(6 << 20, "a database connection")?;
         let (mut connection, mut fields) = (connect(database, true, budget.portion)?, fields.to_vec());
         let (table, exists) = connection.table(name)?;
-        let mut respellings = Vec::new();
+        let (mut respellings, mut existing) = (Vec::new(), Vec::new());
         if exists {
-            let own: Vec<_> = connection.describe(&table, &[])?.into_iter().map(|column| column.field).collect();
-            let names = Names::new(&own, format!("{database} table {name:?}"));
+            let columns = connection.describe(&table, &[])?;
+            let names = Names::new(
+                &Vec::from_iter(columns.iter().map(|column| column.field.clone())),
+                format!("{database} table {name:?}"),
+            );
             for column in 0..fields.len() {
-                let (own, given) =
-                    (&own[names.find(&fields[column].name)?], Operand::alone(&fields, column, &KeyOptions::default())?);
+                existing.push(columns[names.find(&fields[column].name)?].clone());
+                let (own, given) = (&existing[column].field, Operand::alone(&fields, column, &KeyOptions::default())?);
                 let is_time_as_text = own.own_kind().is_time() && given.field.holds_text();
                 let respelling = Respelling::of(given, own);
                 fields[column] = if is_time_as_text || respelling.is_some() {
@@ -55,7 +60,16 @@ impl TableSink {
             connection.execute("COMMIT")?;
             connection.execute("BEGIN")?;
         }
-        Ok(Self { connection: connection.into(), fields, respellings, table, staging, exists, digest: 0.into() })
+        Ok(Self {
+            connection: connection.into(),
+            fields,
+            respellings,
+            existing,
+            table,
+            staging,
+            exists,
+            digest: 0.into(),
+        })
     }
 
     fn marker(&self) -> String {
@@ -84,6 +98,8 @@ impl Sink for TableSink {
             batch.columns[*column] =
                 Column::Cells(respelling.texts(&batch, |line| format!("the source's row at {line}"))?);
         }
+        let mut given = self.existing.iter().zip(&batch.columns).zip(&self.fields);
+        given.try_for_each(|((own, column), field)| own.check_kept(column, field))?;
         let mut digest = 0u64;
         batch.each_row(|row| digest = digest.wrapping_add(xxhash_rust::xxh3::xxh3_64(row)))?;
         self.digest.fetch_add(digest, Relaxed);
@@ -100,9 +116,12 @@ impl Sink for TableSink {
             if !self.exists {
                 connection.create_table(table, &self.fields)?;
             }
+            // A column may have taken one of the row id's names.
+            let is_free = |alias: &&str| self.fields.iter().all(|field| !field.name.eq_ignore_ascii_case(alias));
+            let order = ["rowid", "_rowid_", "oid"].into_iter().find(is_free).unwrap_or("NULL");
             // The table's own conflict clause might delete rows, or drop new ones.
             connection.execute(&format!(
-                "INSERT OR ABORT INTO {table} ({}) SELECT * FROM {staging} ORDER BY rowid",
+                "INSERT OR ABORT INTO {table} ({}) SELECT * FROM {staging} ORDER BY {order}",
                 name_list(&self.fields)
             ))?;
         }

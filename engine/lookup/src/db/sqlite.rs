@@ -2,6 +2,7 @@ use std::io::Write;
 use std::path::Path;
 
 use arrow_schema::DataType;
+use bigdecimal::BigDecimal;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{OpenFlags, params_from_iter};
 
@@ -64,6 +65,8 @@ impl Sqlite {
                     ValueRef::Null => cells.push(None),
                     ValueRef::Integer(value) => cells.push(Some(itoa::Buffer::new().format(value).as_bytes())),
                     ValueRef::Real(value) => drop(cells.write(|out| write!(out, "{value:?}"))),
+                    // Two broken cells could make one whole character in the check of the batch.
+                    ValueRef::Text([0x80..0xc0, ..]) => cells.push(Some(&[0xff])),
                     ValueRef::Text(text) => cells.push(Some(text)),
                     ValueRef::Blob(bytes) => drop(cells.write(|out| write!(out, "\\x{}", hex::encode(bytes)))),
                 }
@@ -112,6 +115,22 @@ fn would_change(value: ValueRef, is_float: bool) -> bool {
         ValueRef::Text(text) => String::from_utf8_lossy(text).trim().parse::<f64>().is_ok_and(f64::is_finite),
         _ => false,
     }
+}
+
+/// Under numeric affinity, a number that is not a 64-bit integer becomes a float.
+fn is_rounded(text: &str) -> bool {
+    let text = text.trim();
+    let is_exact = |float: f64| float.is_finite() && float.to_string().parse::<BigDecimal>().ok() == text.parse().ok();
+    let is_short = text.len() <= 15 && !text.contains(['e', 'E']);
+    !is_short
+        && text.parse::<i64>().is_err()
+        && text.contains(|character: char| character.is_ascii_digit())
+        && text.parse().is_ok_and(|float| !is_exact(float))
+}
+
+/// A code such as `00501`, which would be stored as a number.
+fn is_padded(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0' | b'+', b'0'..=b'9', ..]) && text.parse::<f64>().is_ok()
 }
 
 /// Every stored value that is written as `text`.
@@ -175,11 +194,17 @@ impl Connection for Sqlite {
                     8 => (Field::written(name, DataType::Binary), ANY),
                     _ => (Field::text(name), if is_text { "text" } else { ANY }),
                 };
-                Ok(DbColumn { field, key_type: Some(key_type) })
+                // Any other name of a type gives the column numeric affinity.
+                let is_numeric = !(is_text || declared.is_empty() || hint == 2 || (hint != 1 && says(&["BLOB"])));
+                let alters: fn(&str) -> bool =
+                    if hint == 0 { |text| is_rounded(text) || is_padded(text) } else { is_rounded };
+                Ok(DbColumn { field, key_type: Some(key_type), alters: is_numeric.then_some(alters) })
             };
             columns.into_iter().map(describe_column).collect::<rusqlite::Result<_>>()
         };
-        let columns: Vec<DbColumn> = describe().doing("query", &self.name)?;
+        let columns: Vec<DbColumn> = crate::panics::caught(describe)
+            .ok_or_else(|| failed!("a column of {} has a name or type that is not UTF-8; rename it", self.name))?
+            .doing("query", &self.name)?;
         let numbers = columns.iter().filter(|column| column.key_type == Some("number")).map(|column| &column.field);
         self.numbers
             .get_or_insert_with(|| numbers.map(|field| (field.name.clone(), field.own_kind().is_float())).collect());
@@ -235,6 +260,10 @@ impl Connection for Sqlite {
 
     fn execute(&mut self, statement: &str) -> Result<u64> {
         self.connection.execute(statement, []).map(|rows| rows as u64).doing("write", &self.name)
+    }
+
+    fn takes_any_text(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     /// A decimal is kept as text, since SQLite would round it to a float.

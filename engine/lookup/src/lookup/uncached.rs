@@ -45,6 +45,10 @@ impl Uncached {
         if !is_forced && (options.mode == Mode::Cached || pushed.len() < plan.tests.len()) {
             return Ok(None);
         }
+        let has_text = plan.tests.iter().any(|test| test.lookup.encoding == crate::key::Kind::Text);
+        if !is_forced && has_text && !database.connection.lock().takes_any_text()? {
+            return Ok(None);
+        }
         if pushed.is_empty() {
             // Text is ordered by a collation, which need not be the engine's.
             let usable = with_role(Role::Bound)

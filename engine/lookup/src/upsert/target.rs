@@ -11,7 +11,7 @@ use crate::Result;
 use crate::batch::{Batch, CellsBuilder, Column, Field, Names};
 use crate::budget::Budget;
 use crate::cache::{Layout, Part};
-use crate::db::{DatabaseTable, MARKERS, connect, identifier, literal, name_list};
+use crate::db::{Connection, DatabaseTable, MARKERS, connect, identifier, literal, name_list};
 use crate::error::failed;
 use crate::key::Kind;
 use crate::read::{Input, Reader};
@@ -53,10 +53,17 @@ impl Target {
     pub fn open(input: &Input, keys: &[&str], fields: &[Field], budget: &Budget) -> Result<(Self, Reader)> {
         budget.hold(8 << 20, "a database connection")?;
         let mut connection = connect(&input.table, true, budget.portion)?;
+        // SQLite waits for another writer only in a transaction that has read nothing.
+        let lock_file = |connection: &mut Box<dyn Connection>| match input.table {
+            crate::Table::Sqlite(_) => connection.lock(""),
+            _ => Ok(()),
+        };
+        lock_file(&mut connection)?;
         if connection.create_markers()? {
             // Another target in the same database would wait for this transaction.
             connection.execute("COMMIT")?;
             connection.execute("BEGIN")?;
+            lock_file(&mut connection)?;
         }
         let (name, exists) = connection.table(input.db_table.as_deref().unwrap_or_default())?;
         if exists {
@@ -131,6 +138,10 @@ impl Target {
         let (width, first) = (self.fields.len() - 2, self.staged);
         let mut batch = Batch::numbered(Vec::new(), first, changes.spans.len() / width);
         batch.columns = changes.finish_columns(width);
+        for (column, field) in batch.columns.iter().zip(&self.fields).skip(2) {
+            let own = self.table.columns.iter().find(|own| own.field.name == field.name);
+            own.map_or(Ok(()), |own| own.check_kept(column, field))?;
+        }
         batch.columns.push(Column::Cells(batch.lines.iter().map(|serial| Some(serial.to_string())).collect()));
         let keys: Vec<_> = self.text_keys().map(|column| batch.columns[column].cells()).collect::<Result<_>>()?;
         let text = |row| Some(keys.iter().filter_map(|cells| cells.get(row)).collect::<Vec<_>>().concat());
@@ -200,7 +211,8 @@ impl Target {
             }
         }
         let names = name_list(&self.fields[columns]);
-        let inserted = connection.execute(&format!("INSERT {strictly}INTO {table} ({names}) SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
+        let overriding = if self.table.is_remote && sequence.is_some() { "OVERRIDING SYSTEM VALUE " } else { "" };
+        let inserted = connection.execute(&format!("INSERT {strictly}INTO {table} ({names}) {overriding}SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
         if inserted != self.inserts {
             return Err(failed!(
                 "{} took {inserted} of {} new rows; a trigger or a conflict clause dropped the rest",
