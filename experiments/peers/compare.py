@@ -29,7 +29,7 @@ class Case:
     name: str
     target: float
     arms: dict[str, list[str]]
-    """Commands by engine. A command that prints JSON gives its own time and answer."""
+    """Commands by engine. Each prints JSON with its time, and perhaps its answer."""
     outputs: dict[str, str] = field(default_factory=dict)
     reset: str = "true"
 
@@ -122,6 +122,7 @@ def cases(rows: int) -> list[Case]:
             "Upsert of a tenth",
             3,
             {OURS: upsert, "sqlite": ["stores", "sqlite-upsert", str(rows)]},
+            {OURS: "cache:changed", "sqlite": "sqlite:changed.db"},
             reset="cp t.db changed.db; cp caches/saved.idx caches/changed.idx; cp caches/saved.dat caches/changed.dat; sync",
         ),
         store("Store in memory, random batches", 5, rows, "ours-memory", "lmdb-get"),
@@ -162,20 +163,26 @@ def prepare(rows: int, flights: Path | None) -> None:
 
 def measure(command: list[str]) -> dict[str, Any]:
     """GNU time gives the peak RSS. Lookaside's own time runs from its start to its exit."""
-    started = time.perf_counter()
-    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - started
+    timed = ["stores", "timed", *command] if command[0] == OURS else command
+    done = subprocess.run(["time", "-f", "%M", *timed], capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{command} failed: {done.stderr}")
-    return {
-        "seconds": seconds,
-        "peak_rss_bytes": 1024 * int(done.stderr.split()[-1]),
-        **json.loads(done.stdout or "{}"),
-    }
+    # The kernel frees a large spill file after its process has gone, and must not do so during the next trial.
+    time.sleep(1.5 * ("--memory" in command or "ours-stream" in command))
+    return {"peak_rss_bytes": 1024 * int(done.stderr.split()[-1]), **json.loads(done.stdout)}
+
+
+def dumped(table: str) -> str:
+    """The name of a file with the rows of a cache or an SQLite table."""
+    named = 'source-table = "t"' * table.startswith("sqlite:")
+    Path("dump.toml").write_text(f'source = "{table}"\noutput = "out-dump.csv"\n{named}')
+    subprocess.run([OURS, "run", "dump.toml", "-q"], check=True)
+    return "out-dump.csv"
 
 
 def answer(name: str) -> object:
     """The same for the same rows, in any order and however their decimals are written."""
+    name = dumped(name) if ":" in name else name
     table = f"'{name}'" if name.endswith("parquet") else f"read_csv('{name}', all_varchar = true)"
     columns = [
         f"{column}::DOUBLE" if column == "amount" else f'"{column}"' for column in duckdb.sql(f"FROM {table}").columns

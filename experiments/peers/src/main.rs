@@ -103,8 +103,20 @@ fn ours(arm: &str, rows: usize, keys: &[[u8; 8]]) -> Result<Value> {
     })
 }
 
+/// From a program's start to its exit, without the cost of reaching it from Python.
+fn timed(program: &str, arguments: &[String]) -> Result<()> {
+    let started = Instant::now();
+    anyhow::ensure!(std::process::Command::new(program).args(arguments).status()?.success(), "{program} failed");
+    println!("{}", json!({ "seconds": started.elapsed().as_secs_f64() }));
+    Ok(())
+}
+
 fn main() -> Result<()> {
-    let [_, arm, rows] = &Vec::from_iter(std::env::args())[..] else { bail!("usage: stores ARM ROWS") };
+    let (arm, rows) = match &Vec::from_iter(std::env::args())[1..] {
+        [word, program, arguments @ ..] if word == "timed" => return timed(program, arguments),
+        [arm, rows] => (arm.clone(), rows.clone()),
+        _ => bail!("usage: stores ARM ROWS, or stores timed PROGRAM ARGUMENT..."),
+    };
     let (rows, mut random): (usize, _) = (rows.parse()?, fastrand::Rng::with_seed(1));
     let keys: Vec<_> = (0..rows.max(SAMPLE)).map(|_| key(random.usize(..rows))).collect();
     let report = match arm.as_str() {
@@ -112,7 +124,7 @@ fn main() -> Result<()> {
         "sqlite-upsert" => rivals::sqlite_upsert(),
         "rocksdb-get" => rivals::rocksdb(rows, &keys[..SAMPLE]),
         "fio" => ours("ours-batches", rows, &keys).and_then(|_| rivals::fio(rows)),
-        _ => ours(arm, rows, &keys),
+        _ => ours(&arm, rows, &keys),
     }?;
     println!("{report}");
     Ok(())
