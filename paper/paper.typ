@@ -97,6 +97,11 @@ neighbours and read through io_uring with many requests in flight. That buys que
 a long source keeps missing the pools, the engine spools the source, sorts the probes, reads the cache once in key
 order, and sorts the answers back. Pools evict by S3-FIFO [1], which keeps popular pages through such a sweep.
 
+*Hashing.* A temporary cache that is asked only for equal keys needs no order, and the tuned engine gives it none. If
+the rows fit, they stay where they were read, under a hash index. If not, rows and probes are partitioned by one hash,
+and each partition is indexed while its probes are answered. A saved cache, a range, or an experiment that fixes the
+size of a pool still gets the tree, so every claim about pools, splits and page reads is judged on the tree.
+
 *Lasting caches.* Pages have logical numbers, and a copy-on-write table gives each one's place and checksum, in the
 manner of shadowed B-trees [2]. A commit syncs new pages and then a meta page. Readers hold a version by a lock on one
 byte, and never wait for the writer. One ledger bounds the memory of the whole process.

@@ -14,6 +14,10 @@ use crate::sampling::{PAGE_BYTES, Shape, shape};
 use crate::statistics::{estimate, rounded};
 
 const MIB: f64 = 1048576.0;
+/// What a page costs when it is read in order, as a share of a random read.
+const SEQUENTIAL_SHARE: f64 = 0.35;
+/// The room that the engine asks for a hash index, in case every key repeats.
+const HASH_INDEX_ROW_BYTES: f64 = 62.0;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +33,8 @@ pub struct Options {
 
 /// Seconds.
 struct Costs {
+    hashed_byte: f64,
+    hashed_probe: f64,
     bulk_byte: f64,
     insert_byte: f64,
     probe: f64,
@@ -41,26 +47,34 @@ impl Costs {
     fn read(dir: &Path) -> Result<Self> {
         crate::results::Manifest::read(dir)?;
         let trials = read_trials(dir)?;
-        let cost = |engine: &str, is_swapping: bool, seconds: &str, per: &str| {
-            let suits =
-                |arm: &str| arm.contains(engine) && arm.contains("pool") == is_swapping && !arm.contains("slowdown");
+        let cost = |is_wanted: &dyn Fn(&str) -> bool, seconds: &str, per: &str| {
             let own = trials
                 .iter()
-                .filter(|trial| trial.experiment == "calibrate" && suits(&trial.arm))
+                .filter(|trial| {
+                    trial.experiment == "calibrate" && !trial.arm.contains("slowdown") && is_wanted(&trial.arm)
+                })
                 .map(|trial| &trial.measured.figures);
             let each = estimate(own.filter_map(|figures| Some(figures.get(seconds)? / figures.get(per)?)));
             each.map(|each| each.median)
                 .with_context(|| format!("{} has no calibration; run `lookaside-lab run calibrate`", dir.display()))
         };
-        let [bulk_byte, insert_byte] =
-            ["tuned", "classic"].map(|engine| cost(engine, false, "build_seconds", "cache_bytes"));
-        let [probe, row_probe] = ["tuned", "classic"].map(|engine| cost(engine, false, "probe_seconds", "rows"));
-        let [queued_read, lone_read] = ["tuned", "classic"].map(|engine| cost(engine, true, "probe_seconds", "reads"));
+        let in_memory = |word: &'static str| {
+            let suits =
+                |arm: &str| arm.contains(word) && !arm.contains("pool") && arm.contains("bulk") == (word == "bulk");
+            anyhow::Ok([cost(&suits, "build_seconds", "cache_bytes")?, cost(&suits, "probe_seconds", "rows")?])
+        };
+        let ([hashed_byte, hashed_probe], [insert_byte, row_probe]) = (in_memory("tuned")?, in_memory("classic")?);
+        // Results without an arm for the tree are from an engine whose default it was.
+        let [bulk_byte, probe] = in_memory("bulk").unwrap_or([hashed_byte, hashed_probe]);
+        let [queued_read, lone_read] = ["tuned", "classic"]
+            .map(|engine| cost(&|arm| arm.contains(engine) && arm.contains("pool"), "probe_seconds", "reads"));
         Ok(Self {
-            bulk_byte: bulk_byte?,
-            insert_byte: insert_byte?,
-            probe: probe?,
-            row_probe: row_probe?,
+            hashed_byte,
+            hashed_probe,
+            bulk_byte,
+            insert_byte,
+            probe,
+            row_probe,
             lone_read: lone_read?,
             queued_read: queued_read?,
         })
@@ -73,6 +87,21 @@ struct Prediction {
     seconds: f64,
 }
 
+/// `None` where the engine would build a tree.
+fn predict_hashed(shape: &Shape, tuning: &Tuning, store_bytes: f64, costs: &Costs) -> Option<Prediction> {
+    let bytes = shape.hashed_bytes.filter(|_| !shape.is_saved && !tuning.needs_tree())?;
+    let in_memory = bytes * costs.hashed_byte + shape.probes * costs.hashed_probe;
+    // The engine keeps room for the sorter's buffers, or else for the index.
+    if bytes + (HASH_INDEX_ROW_BYTES * shape.rows).max(32.0 * MIB) < store_bytes {
+        return Some(Prediction { reads: 0.0, seconds: in_memory });
+    }
+    let suits_partitions = store_bytes > 20.0 * MIB && bytes > store_bytes && 16.0 * shape.probes < bytes;
+    let spilled_bytes = bytes + shape.probes * (40.0 + shape.hit_share * bytes / shape.rows);
+    let seconds = in_memory + 2.0 * SEQUENTIAL_SHARE * costs.queued_read * spilled_bytes / PAGE_BYTES;
+    (suits_partitions && !shape.is_sorted && tuning.probe == ProbeMethod::Auto)
+        .then_some(Prediction { reads: bytes / PAGE_BYTES, seconds })
+}
+
 fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
     let (mut total, memory) = (Prediction::default(), tuning.memory.0.map_or(f64::MAX, |size| size.0 as f64));
     // The program and its workers come first.
@@ -80,6 +109,10 @@ fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
         / shapes.len() as f64
         / (PAGE_BYTES + 64.0);
     for shape in shapes {
+        if let Some(hashed) = predict_hashed(shape, tuning, pool_pages * PAGE_BYTES, costs) {
+            (total.reads, total.seconds) = (total.reads + hashed.reads, total.seconds + hashed.seconds);
+            continue;
+        }
         let (pages, is_by_row) = (shape.index_pages + shape.data_pages, tuning.probe == ProbeMethod::Row);
         let index_frames = tuning
             .index_cache
@@ -96,7 +129,7 @@ fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
         };
         let random_reads = misses(shape.index_pages, index_frames) + misses(shape.data_pages, data_frames);
         let by_batch = random_reads * if is_by_row { costs.lone_read } else { costs.queued_read };
-        let by_sweep = (0.35 * pages + 0.06 * shape.probes) * costs.queued_read;
+        let by_sweep = (SEQUENTIAL_SHARE * pages + 0.06 * shape.probes) * costs.queued_read;
         let spills = tuning.probe == ProbeMethod::Spill
             || (tuning.probe == ProbeMethod::Auto && by_sweep < by_batch && shape.probes > 20_000.0);
         total.reads += if spills { pages + random_reads * (20_000.0 / shape.probes).min(1.0) } else { random_reads };
@@ -136,8 +169,12 @@ pub fn advise(options: &Options) -> Result<String> {
     let lookups = job.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(lookup) } else { None });
     let shapes: Vec<_> = lookups.map(|lookup| shape(&job, lookup)).collect::<Result<_>>()?;
     anyhow::ensure!(!shapes.is_empty(), "advise models static lookups, and this job has none");
-    let (tuning, whole_bytes) =
-        (&job.tuning, shapes.iter().map(|shape| (shape.index_pages + shape.data_pages) * PAGE_BYTES).sum::<f64>());
+    let roomy_bytes = |shape: &Shape| {
+        shape.hashed_bytes.map_or((shape.index_pages + shape.data_pages) * PAGE_BYTES, |bytes| {
+            bytes + HASH_INDEX_ROW_BYTES * shape.rows
+        })
+    };
+    let (tuning, whole_bytes) = (&job.tuning, shapes.iter().map(roomy_bytes).sum::<f64>());
     let with_memory = |bytes: f64| Tuning {
         memory: Auto(Some(Size(bytes as usize))),
         index_cache: Auto(None),
@@ -146,7 +183,7 @@ pub fn advise(options: &Options) -> Result<String> {
     };
     let sizes: Vec<_> = (0..)
         .map(|doubling| 32.0 * MIB * 2f64.powi(doubling))
-        .take_while(|bytes| bytes / 2.0 < 1.3 * whole_bytes + 20.0 * MIB)
+        .take_while(|bytes| bytes / 2.0 < 1.3 * whole_bytes + 60.0 * MIB)
         .collect();
     let (now, roomy) = (predict(&shapes, tuning, &costs), sizes[sizes.len() - 1]);
     let saved: Vec<_> = shapes.iter().map(|shape| Shape { is_saved: true, ..shape.clone() }).collect();

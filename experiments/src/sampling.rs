@@ -76,6 +76,8 @@ pub struct Shape {
     pub duplicate_share: f64,
     pub is_sorted: bool,
     pub is_saved: bool,
+    /// What the rows take with their keys, if the conditions allow a hash index.
+    pub hashed_bytes: Option<f64>,
 }
 
 pub fn shape(job: &Job, lookup: &Lookup) -> Result<Shape> {
@@ -116,7 +118,11 @@ pub fn shape(job: &Job, lookup: &Lookup) -> Result<Shape> {
     };
     let places: Vec<_> = source.keys.iter().filter(hits).map(place).collect();
     let rows_per_page = ((PAGE_BYTES - 2.0) / (table.value_bytes + 3.0)).floor();
+    let key_bytes = table.keys.iter().map(String::len).sum::<usize>() as f64 / table.keys.len().max(1) as f64;
+    let is_exact = equalities().count() == lookup.options.on.len() && lookup.options.order_by.is_empty();
     Ok(Shape {
+        // A key has a mark at each end, and a record a header of about four bytes.
+        hashed_bytes: is_exact.then_some(table.rows * (key_bytes + table.value_bytes + 6.0)),
         name: lookup.name.clone().unwrap_or_else(|| lookup.table.to_string()),
         probes: source.rows,
         rows: table.rows,

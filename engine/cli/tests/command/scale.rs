@@ -30,6 +30,28 @@ fn the_least_memory_gives_the_same_bytes_and_is_kept_to() {
 }
 
 #[test]
+fn a_partitioned_table_gives_the_bytes_that_a_tree_gives_inside_the_limit() {
+    let scratch = Scratch::new();
+    // One key in a hundred comes three times, and one has more rows than an answer may hold.
+    let key = |row: usize| {
+        if row % 1000 == 7 { 7 } else { row * 7919 % 700_000 / if row.is_multiple_of(100) { 300 } else { 1 } }
+    };
+    scratch.write_rows("t.csv", "k,v", 700_000, |row| format!("{},{row:0120}", key(row)));
+    scratch.write_rows("s.csv", "n,k", 300_000, |row| format!("{row},{}", row * 31 % 800_000));
+    scratch.write_rows("common.csv", "n,k", 30_000, |row| format!("{row},{}", row * 7));
+    for (source, options) in [("s", "last --when \"n % 9 > 0\" --rejects r.csv"), ("common", "all")] {
+        let join = format!("join {source}.csv t.csv --on k --threads 2 --on-multiple {options}");
+        scratch.shell(&format!("touch r.csv; lookaside {join} --build bulk -o tree.csv; cp r.csv tree-r.csv")).ok();
+        for (memory, probe) in [(64, "spill"), (400, "batch")] {
+            let stats = scratch.stats(&format!("{join} --memory {memory}MiB -o o.csv"));
+            assert_eq!((&stats["lookups"][0]["hashed"], &stats["lookups"][0]["probe"]), (&true.into(), &probe.into()));
+            assert!(number(&stats, "/peak_rss_bytes") <= memory << 20, "{options} {}", stats["peak_rss_bytes"]);
+            scratch.shell("cmp tree.csv o.csv; cmp tree-r.csv r.csv").ok();
+        }
+    }
+}
+
+#[test]
 fn one_key_with_five_million_matches_stays_inside_the_limit() {
     let scratch = Scratch::with(&[("s.csv", "k\n1\n")]);
     scratch.shell("(echo k,v; seq -f 1,%.0f 5000000) > t.csv").ok();

@@ -129,15 +129,20 @@ impl Cache {
         Ok(Opened { remark, ..Opened::new(store, stored, CacheUse::Reused) })
     }
 
+    /// One pass sets the whole source aside. A source of unknown length may be a slow stream, whose rows should not
+    /// wait for its end; and one that dwarfs the table may have popular keys, which a pool would serve.
+    fn access(&self, context: &Context) -> Access {
+        const LEAST_TABLE_BYTES_PER_PROBE: u64 = 16;
+        let most_rows = self.table_bytes.map_or(u64::MAX, |bytes| bytes / LEAST_TABLE_BYTES_PER_PROBE);
+        let can_wait = self.users == 1 && !self.is_called && context.source_rows.is_some_and(|rows| rows <= most_rows);
+        if can_wait && context.budget.tuning.probe == ProbeMethod::Auto { Access::OnePass } else { Access::Batches }
+    }
+
     fn build_temporary(&self, memory: Reservation, threads: usize, context: &Context) -> Result<Opened> {
         let budget = context.budget;
         let store = Store::temporary(&budget.disk, self.config(&memory, context)?, memory)?;
         let loader = if self.layout.is_exact() && !budget.tuning.needs_tree() {
-            // A source of unknown length may be a slow stream, whose rows should not wait for its end.
-            let can_wait = self.users == 1 && !self.is_called && context.source_rows.is_some();
-            let is_one_pass = can_wait && budget.tuning.probe == ProbeMethod::Auto;
-            let access = if is_one_pass { Access::OnePass } else { Access::Batches };
-            AdaptiveLoader::new(store, access, self.table_bytes, threads)
+            AdaptiveLoader::new(store, self.access(context), self.table_bytes, threads)
         } else {
             Loader::new(store, budget.tuning.build, threads).into()
         };

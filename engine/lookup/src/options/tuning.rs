@@ -102,7 +102,7 @@ pub struct Tuning {
 
 impl Tuning {
     /// Whether some setting is about the B+tree or its pages, which a hash index would not honour.
-    pub(crate) fn needs_tree(&self) -> bool {
+    pub fn needs_tree(&self) -> bool {
         self.build != Build::Auto
             || matches!(self.probe, ProbeMethod::Row | ProbeMethod::Spill)
             || [self.index_cache, self.data_cache, self.page_size].iter().any(|size| size.0.is_some())

@@ -168,7 +168,6 @@ impl AdaptiveLoader {
                 return HashedStore::new(self.tree.store.into_inner(), blocks, records, self.tree.threads)
                     .map(Loaded::Hashed);
             }
-            // Rows that leave no room for a hash index mostly still fit as a tree.
             step = SORTING;
         }
         let tree = match self.division.get().cloned().flatten().filter(|_| step == SCATTERING) {

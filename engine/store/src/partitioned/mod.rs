@@ -51,7 +51,7 @@ impl PartitionedStore {
         store.lendable_bytes().saturating_sub(Self::kept_bytes(store.memory_bytes()))
     }
 
-    /// `None` if the store's memory is too little for rows of this size. A loading thread has `buffer_bytes`.
+    /// `None` if partitions do not suit rows of this size. A loading thread has `buffer_bytes`.
     pub(crate) fn division(store: &Store, expected_bytes: Option<u64>, buffer_bytes: usize) -> Option<Division> {
         // So large a partition stays in the processor's cache, and the merge of the answers needs few buffers.
         const IDEAL_BYTES: u64 = 6 << 20;
@@ -59,8 +59,10 @@ impl PartitionedStore {
         let most = (memory_bytes / 2 / (Sorter::BYTES_PER_RUN + 2 * Self::BUNDLE_BYTES))
             .min(buffer_bytes.saturating_sub(Scatter::QUEUE_BYTES) / BLOCK_BYTES);
         let count = expected_bytes.map_or(most, |bytes| most.min((bytes / IDEAL_BYTES).max(64) as usize));
-        let may_fit = expected_bytes.is_none_or(|bytes| bytes / count.max(1) as u64 <= memory_bytes as u64 / 2);
-        (count >= 64 && may_fit).then(|| Division::new(&store.disk, count))
+        // Rows that leave no room for a hash index may still fit as a tree.
+        let suitable = memory_bytes as u64..=(count * memory_bytes / 2) as u64;
+        (count >= 64 && expected_bytes.is_none_or(|bytes| suitable.contains(&bytes)))
+            .then(|| Division::new(&store.disk, count))
     }
 
     /// What a thread needs for the largest partition.

@@ -145,3 +145,14 @@ pub fn is_removed(file: &DiskFile) -> bool {
     let named = file.path().metadata().ok().map(identity);
     file.as_real().and_then(|file| file.metadata().ok()).is_some_and(|open| Some(identity(open)) != named)
 }
+
+#[test]
+fn a_file_that_lives_on_in_a_backup_of_links_counts_as_removed() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, disk) = (dir.path().join("c.idx"), Disk::open(crate::DiskConfig::new(dir.path())).unwrap());
+    let file = disk.adopt(File::create(&path).unwrap(), path.clone(), Some(0)).unwrap();
+    std::fs::hard_link(&path, dir.path().join("backup")).unwrap();
+    assert!(!is_removed(&file));
+    std::fs::remove_file(&path).unwrap();
+    assert!(is_removed(&file));
+}
