@@ -79,7 +79,8 @@ impl SharedStore {
             && let Some(mut reader) = store.resident()
         {
             if window > 1
-                && probes.reaches.is_empty()
+                // The directory searches intervals from the end, which is the long way to the first of many.
+                && (probes.reaches.is_empty() || probes.reverse || probes.limit == usize::MAX)
                 && let Some(directory) = aids.directory(store, probes.len(), self.threads)
             {
                 windows.for_each(|window| directory.probe(&store.data, probes, window, found));

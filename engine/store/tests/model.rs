@@ -214,11 +214,12 @@ fn a_store_in_memory_answers_alike_once_it_has_its_directory() {
         let (mut random, style) = (fastrand::Rng::with_seed(seed), [0, 1, 2, 6, 7][seed as usize % 5]);
         let count = random.usize(1..1 << (1 + seed % 12));
         let mut rows = rows(&mut random, count, style, 0);
-        let store = Store::temporary(&disk(&dir, 1, 0), Config::default(), memory(64 << 20)).unwrap();
-        let store = load(store, [Build::Bulk, Build::Insert][seed as usize % 2], 1, &rows, false);
+        let config = Config { has_reach: seed % 7 > 2, ..Config::default() };
+        let store = Store::temporary(&disk(&dir, 1, 0), config, memory(64 << 20)).unwrap();
+        let store = load(store, [Build::Bulk, Build::Insert][seed as usize % 2], 1, &rows, config.has_reach);
         let store = Loaded::Tree(SharedStore::new(store, 3));
         rows.sort_by(|a, b| a.0.cmp(&b.0));
-        for (exact, limit) in [(true, 1), (true, usize::MAX), (false, 1), (false, 3)] {
+        for (exact, limit) in [(true, 1), (true, usize::MAX), (false, 1), (false, 3), (false, usize::MAX)] {
             let (mut probes, mut found) =
                 (Probes { reverse: random.bool(), limit, ..Probes::default() }, Found::new(1 << 20));
             for _ in 0..300 {
@@ -229,6 +230,7 @@ fn a_store_in_memory_answers_alike_once_it_has_its_directory() {
                 };
                 probes.keys.push(&any_key());
                 (!exact).then(|| probes.ends.push(&any_key()));
+                probes.reaches.extend((config.has_reach && !exact).then(|| random.u128(..1010)));
             }
             store.probe(&probes, usize::MAX, &mut found).unwrap();
             for probe in 0..probes.len() {

@@ -3,19 +3,25 @@
 //! A descent of the tree and a fetch touch about twelve cache lines that no other probe of the batch wants, and decode
 //! a node at every level. Here a probe compares whole numbers, and touches about six.
 
+mod head;
+mod reaches;
+
 use std::ops::Range;
+
+use head::Head;
+use reaches::Reaches;
 
 use crate::data::{self, Cell};
 use crate::found::TOO_MUCH;
+use crate::index::common_prefix;
 use crate::index::node::Node;
-use crate::index::{common_prefix, leading_bytes, leading_word};
 use crate::memory::{Buffer, idle_block_bytes, prefetch, release_idle_blocks};
 use crate::page::PageId;
 use crate::pager::{GROUP, Pager};
 use crate::{Found, Probes, Store, in_parallel};
 
 pub trait Directory: Send + Sync {
-    /// Answers probes that have no reach. `data` has not changed since the directory was made.
+    /// Probes with a reach go in reverse, or have no limit. `data` has not changed since the directory was made.
     fn probe(&self, data: &Pager, probes: &Probes, range: Range<usize>, found: &mut Found);
 }
 
@@ -39,60 +45,6 @@ pub fn of(store: &Store, threads: usize) -> Option<Box<dyn Directory>> {
     narrowest_first.into_iter().find_map(|build| build(store, &leaves, prefix, threads))
 }
 
-/// A key after the common prefix, padded with zeros, and in the last byte its length plus one. Heads order as keys do.
-trait Head: bytemuck::Pod + Send + Sync {
-    const GREATEST: Self;
-
-    fn of(suffix: &[u8]) -> Self;
-    fn is_below(&self, other: &Self) -> bool;
-    /// The least head above this one, if there is any.
-    fn next(self) -> Self;
-}
-
-impl Head for u64 {
-    const GREATEST: Self = Self::MAX;
-
-    #[inline(always)]
-    fn of(suffix: &[u8]) -> Self {
-        leading_word(suffix) & !0xff | (suffix.len().min(size_of::<Self>()) + 1) as u64
-    }
-
-    #[inline(always)]
-    fn is_below(&self, other: &Self) -> bool {
-        self < other
-    }
-
-    #[inline(always)]
-    fn next(self) -> Self {
-        self.saturating_add(1)
-    }
-}
-
-impl<const WORDS: usize> Head for [u128; WORDS]
-where
-    Self: bytemuck::Pod,
-{
-    const GREATEST: Self = [u128::MAX; WORDS];
-
-    #[inline(always)]
-    fn of(suffix: &[u8]) -> Self {
-        let mut head: Self = std::array::from_fn(|word| suffix.get(16 * word..).map_or(0, leading_bytes));
-        head[WORDS - 1] = head[WORDS - 1] & !0xff | (suffix.len().min(size_of::<Self>()) + 1) as u128;
-        head
-    }
-
-    #[inline(always)]
-    fn is_below(&self, other: &Self) -> bool {
-        self.iter().zip(other).rev().fold(false, |by_the_rest, (a, b)| (a < b) | ((a == b) & by_the_rest))
-    }
-
-    #[inline(always)]
-    fn next(mut self) -> Self {
-        self[WORDS - 1] = self[WORDS - 1].saturating_add(1);
-        self
-    }
-}
-
 /// Where a row's cell lies in the data pool.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -109,6 +61,7 @@ struct Flat<H: Head, const FAN: usize> {
     /// head, which no probe is above.
     levels: Vec<Buffer>,
     addresses: Buffer,
+    reaches: Option<Reaches>,
     head: std::marker::PhantomData<H>,
 }
 
@@ -118,7 +71,8 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
     fn build(store: &Store, leaves: &[Node], prefix: &[u8], threads: usize) -> Option<Box<dyn Directory>> {
         let entries_in = |leaves: &[Node]| leaves.iter().map(Node::len).sum::<usize>();
         let entries = entries_in(leaves);
-        let bytes = entries * size_of::<Address>() + (entries / (FAN - 1) + 1) * Self::NODE_BYTES;
+        let entry_bytes = size_of::<Address>() + usize::from(store.shape.has_reach) * Reaches::ENTRY_BYTES;
+        let bytes = entries * entry_bytes + (entries / (FAN - 1) + 1) * Self::NODE_BYTES;
         let left_bytes =
             store.spare_bytes().min(u32::MAX as usize).checked_sub(bytes + size_of_val(leaves) + (128 << 10))?;
         // Releasing blocks splits the huge pages that they share with the pools.
@@ -146,7 +100,8 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
             heads.iter_mut().zip(below).for_each(|(head, node)| *head = node[FAN - 1]);
             levels.push(level);
         }
-        Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses, head: Default::default() }))
+        let reaches = if store.shape.has_reach { Some(Reaches::of(leaves, entries)?) } else { None };
+        Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses, reaches, head: Default::default() }))
     }
 
     fn fill(store: &Store, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
@@ -247,27 +202,43 @@ impl<H: Head, const FAN: usize> Directory for Flat<H, FAN> {
     fn probe(&self, data: &Pager, probes: &Probes, range: Range<usize>, found: &mut Found) {
         let (first_row, heads) = (found.rows.len(), &Self::nodes(&self.levels[0]).as_flattened()[..self.entries]);
         let (mut nears, mut fars) = ([H::zeroed(); GROUP], [H::zeroed(); GROUP]);
+        let reaches = self.reaches.as_ref().filter(|_| !probes.reaches.is_empty());
+        let goes_back = probes.reverse || reaches.is_some();
         for first in range.clone().step_by(GROUP) {
             let members = GROUP.min(range.end - first);
             for member in 0..members {
                 let [low, high] = self.bounds(probes, first + member);
-                (nears[member], fars[member]) = if probes.reverse { (high, low) } else { (low, high) };
+                (nears[member], fars[member]) = if goes_back { (high, low) } else { (low, high) };
             }
-            for (member, &below) in self.count_below(&nears[..members])[..members].iter().enumerate() {
+            let counts = &self.count_below(&nears[..members])[..members];
+            reaches.iter().for_each(|reaches| counts.iter().for_each(|&below| reaches.prefetch(below)));
+            for (member, &below) in counts.iter().enumerate() {
                 let (start, room) = (found.rows.len(), found.room());
-                let (mut entry, step) = if probes.reverse { (below.wrapping_sub(1), -1) } else { (below, 1) };
-                let mut len = 0;
-                while len < probes.limit.min(room + 1)
-                    && heads.get(entry).is_some_and(|head| head.is_below(&fars[member]) != probes.reverse)
-                {
+                let most = probes.limit.min(room + 1);
+                let is_inside =
+                    |entry: usize| heads.get(entry).is_some_and(|head| head.is_below(&fars[member]) != goes_back);
+                let mut take = |entry: usize| {
                     found.rows.push((entry as u32, 0));
-                    (entry, len) = (entry.wrapping_add_signed(step), len + 1);
+                    found.rows.len() - start < most
+                };
+                let mut is_whole = true;
+                if let Some(reaches) = reaches {
+                    is_whole = reaches.search(below, probes.reach(first + member), is_inside, take);
+                } else {
+                    let (mut entry, step) = if goes_back { (below.wrapping_sub(1), -1) } else { (below, 1) };
+                    while is_inside(entry) && take(entry) {
+                        entry = entry.wrapping_add_signed(step);
+                    }
                 }
-                found.probes[first + member] = (start as u32, len as u32);
-                if len > room {
+                if !is_whole || found.rows.len() - start > room {
                     found.rows.truncate(start);
                     found.probes[first + member] = (0, TOO_MUCH);
+                    continue;
                 }
+                if goes_back != probes.reverse {
+                    found.rows[start..].reverse();
+                }
+                found.probes[first + member] = (start as u32, (found.rows.len() - start) as u32);
             }
         }
         self.fetch(data, first_row, found);
