@@ -1,6 +1,6 @@
 //! Filling pages from rows that come in key order.
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::data::{self, Overflow};
 use crate::index::entries::{Entries, Entry, Plan};
@@ -24,11 +24,15 @@ type Side = fn(&mut Store) -> &mut Pager;
 const INDEX: Side = |store| &mut store.index;
 const DATA: Side = |store| &mut store.data;
 
-impl Target<'_> {
-    fn install(self, side: Side, first: PageId, block: Buffer, pages: usize) -> Result<()> {
+impl<'a> Target<'a> {
+    /// The store, with pools that have only what the sorter leaves. Every new page comes through here.
+    fn for_new_pages(self) -> Result<MutexGuard<'a, Store>> {
         let mut store = self.store.lock();
-        store.lend(self.working_bytes + self.sorter.map_or(0, Sorter::held_bytes))?;
-        side(&mut store).install(first, block, pages)
+        store.lend(self.working_bytes + self.sorter.map_or(0, Sorter::held_bytes)).map(|()| store)
+    }
+
+    fn install(self, side: Side, first: PageId, block: Buffer, pages: usize) -> Result<()> {
+        side(&mut *self.for_new_pages()?).install(first, block, pages)
     }
 }
 
@@ -204,7 +208,7 @@ impl Packer {
     }
 
     fn write_overflow(&mut self, target: Target, row: &[u8]) -> Result<[u8; 12]> {
-        let mut store = target.store.lock();
+        let mut store = target.for_new_pages()?;
         let overflow = Overflow::reserve(&mut store.data, row)?;
         for (piece, id) in Overflow::pieces(row, self.rows.page_size).zip((overflow.first.0..).map(PageId)) {
             put(store.data.create(id)?, data::page::HEADER_BYTES, piece);
