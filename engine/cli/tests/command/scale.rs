@@ -49,6 +49,15 @@ fn a_partitioned_table_gives_the_bytes_that_a_tree_gives_inside_the_limit() {
             scratch.shell("cmp tree.csv o.csv; cmp tree-r.csv r.csv").ok();
         }
     }
+    let small = scratch.stats("join s.csv t.csv --on k --on-multiple last --filter 'k < 5000' --memory 56MiB -o o.csv");
+    assert_eq!(small["lookups"][0]["probe"], "batch");
+    scratch.write_rows(
+        "s.csv",
+        "k",
+        1000,
+        |row| if row < 900 { format!("none{}", row % 3) } else { format!("{row}01 ") },
+    );
+    scratch.run("join s.csv t.csv --on k --memory 64MiB -o o.csv").says(0, &["--trim"]);
 }
 
 #[test]
@@ -136,4 +145,12 @@ fn a_sweep_reads_long_rows_once() {
     let stats = scratch.stats("join s.csv t.csv --on k --memory 40MiB --probe spill -o tight.csv");
     assert!(number(&stats, "/lookups/0/data/misses") * 4096 < 2 * number(&stats, "/lookups/0/data/bytes"), "{stats}");
     scratch.shell("lookaside join s.csv t.csv --on k | cmp - tight.csv").ok();
+}
+
+#[test]
+fn long_rows_that_many_threads_merge_leave_the_merge_its_memory() {
+    let scratch = Scratch::with(&[("s.csv", "k\n1\n")]);
+    scratch.write_rows("t.csv", "k,v", 2400, |row| format!("{row},{}", "x".repeat(33_000 + row * 7919 % 32_000)));
+    let stats = scratch.stats("join s.csv t.csv --on k --memory 80MiB --threads 8 -o /dev/null");
+    assert!(number(&stats, "/peak_rss_bytes") <= 80 << 20, "{}", stats["peak_rss_bytes"]);
 }

@@ -101,22 +101,24 @@ impl Misses {
         };
         // A key that is there missed for some other condition.
         let is_absent = |parts: &Vec<String>| (layout.is_exact() && layout.checks.is_empty()) || !exists(parts);
-        // Each question to a partitioned store reads a whole partition.
-        let size = if matches!(store, Loaded::Partitioned(_)) { 3 } else { 16 };
-        let sample: Vec<_> =
-            self.ranked(size).into_iter().filter_map(|(key, _)| parts(key)).filter(is_absent).collect();
+        let sample: Vec<_> = self.ranked(16).into_iter().filter_map(|(key, _)| parts(key)).filter(is_absent).collect();
         let variants: [Normalise; 6] = [
             |t| t.trim().into(),
-            |t| format!("{t} "),
             |t| t.trim().to_uppercase(),
             |t| t.trim().to_lowercase(),
             as_int,
+            |t| format!("{t} "),
             |t| format!("0{t}"),
         ];
+        // The last two differ from every key, and each question to a partitioned store reads a whole partition.
+        let tried = |rank: usize| &variants[..if rank > 3 && matches!(store, Loaded::Partitioned(_)) { 4 } else { 6 }];
         let mut known: Vec<_> = store.first_keys(4096)?.iter().filter_map(parts).collect();
         if known.len() < store.stats().entries as usize {
-            let others: HashSet<_> =
-                sample.iter().flat_map(|parts| variants.map(|variant| changed(parts, variant))).collect();
+            let others: HashSet<_> = sample
+                .iter()
+                .enumerate()
+                .flat_map(|(rank, parts)| tried(rank).iter().map(|&variant| changed(parts, variant)))
+                .collect();
             known.extend(others.into_iter().filter(|parts| !sample.contains(parts) && exists(parts)));
         }
         let (mut cured, mut reasons) = (vec![0u8; sample.len()], Vec::new());

@@ -215,7 +215,7 @@ fn fuzz_what_the_scan_accepts_is_what_the_parser_reads() {
         "123456789012",
     ];
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(50_000, |cases| cases.parse().unwrap()) {
+    for _ in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(50_000u64, |cases| cases.parse().unwrap()) {
         let mut text = String::from(
             "{\"a\":-10.5, \"long name of a column\": \"xé\",\"b\":0,\"\":true,\"n\":null}\n{\"more\":1234567890}\n",
         );

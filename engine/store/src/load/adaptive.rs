@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use super::{Build, LoadBatch, Loader};
 use crate::filled::Filled;
 use crate::hashed::HashIndex;
-use crate::memory::release_idle_blocks;
+use crate::memory::{BLOCK_BYTES, release_idle_blocks};
 use crate::partitioned::{Division, Scatter};
 use crate::sort::{Record, SortBuffer};
 use crate::{HashedStore, Loaded, PartitionedStore, Result, SharedStore, Store, in_parallel};
@@ -158,33 +158,43 @@ impl AdaptiveLoader {
 
     /// Takes the threads' buffers, and completes a store of whichever kind the rows allow.
     pub fn finish(self, buffers: Vec<LoadBuffer>, probing_threads: usize) -> Result<Loaded> {
-        let mut step = if self.takes_any_order() { self.step.load(Relaxed) } else { SORTING };
-        if step == KEEPING {
-            let blocks = buffers.iter().map(|buffer| buffer.kept.len()).sum();
-            let records = buffers.iter().map(|buffer| buffer.kept_records).sum();
-            let free_bytes = self.tree.store.lock().lendable_bytes().saturating_sub(self.tree.sorter().held_bytes());
-            if HashIndex::most_bytes(blocks, records).is_some_and(|bytes| bytes <= free_bytes) {
-                let blocks = buffers.into_iter().flat_map(|buffer| buffer.kept).collect();
-                return HashedStore::new(self.tree.store.into_inner(), blocks, records, self.tree.threads)
-                    .map(Loaded::Hashed);
+        let step = if self.takes_any_order() { self.step.load(Relaxed) } else { SORTING };
+        let blocks = buffers.iter().map(|buffer| buffer.kept.len()).sum();
+        let records = buffers.iter().map(|buffer| buffer.kept_records).sum();
+        match self.division.get().cloned().flatten() {
+            Some(division) if step == SCATTERING => self.finish_scattered(division, buffers, probing_threads),
+            _ if step == KEEPING && self.can_hash(blocks, records) => {
+                self.hashed(buffers.into_iter().flat_map(|buffer| buffer.kept).collect(), records)
             }
-            step = SORTING;
+            _ => Ok(Loaded::Tree(SharedStore::new(self.finish_tree(buffers)?, probing_threads))),
         }
-        let tree = match self.division.get().cloned().flatten().filter(|_| step == SCATTERING) {
-            Some(division) => {
-                let scatter = |mut buffer: LoadBuffer| {
-                    self.catch_up(&mut buffer, SCATTERING)?;
-                    buffer.scatter.expect("it has caught up").finish()
-                };
-                let shares: Vec<_> = in_parallel(buffers, scatter).into_iter().collect::<Result<_>>()?;
-                if PartitionedStore::has_room(&self.tree.store.lock(), &shares) {
-                    return PartitionedStore::new(self.tree.store.into_inner(), division, shares)
-                        .map(Loaded::Partitioned);
-                }
-                division.sort_all(&shares, self.tree)?
-            }
-            None => self.finish_tree(buffers)?,
+    }
+
+    fn can_hash(&self, blocks: usize, records: usize) -> bool {
+        let room = self.tree.store.lock().lendable_bytes();
+        HashIndex::most_bytes(blocks, records).is_some_and(|bytes| bytes + blocks * BLOCK_BYTES <= room)
+    }
+
+    fn hashed(self, blocks: Vec<Filled>, records: usize) -> Result<Loaded> {
+        HashedStore::new(self.tree.store.into_inner(), blocks, records, self.tree.threads).map(Loaded::Hashed)
+    }
+
+    /// A filter, or few returned columns, may have left rows that fit after all.
+    fn finish_scattered(self, division: Division, buffers: Vec<LoadBuffer>, probing_threads: usize) -> Result<Loaded> {
+        let scatter = |mut buffer: LoadBuffer| {
+            self.catch_up(&mut buffer, SCATTERING)?;
+            buffer.scatter.expect("it has caught up").finish()
         };
-        Ok(Loaded::Tree(SharedStore::new(tree, probing_threads)))
+        let shares: Vec<_> = in_parallel(buffers, scatter).into_iter().collect::<Result<_>>()?;
+        let stored = shares.iter().flatten().flat_map(|share| &share.blocks);
+        let records = shares.iter().flatten().map(|share| share.records).sum();
+        release_idle_blocks();
+        if self.can_hash(stored.clone().count() + Scatter::QUEUE_BYTES / BLOCK_BYTES, records) {
+            return self.hashed(division.read_all(stored)?, records);
+        }
+        if PartitionedStore::suits(&self.tree.store.lock(), &shares) {
+            return PartitionedStore::new(self.tree.store.into_inner(), division, shares).map(Loaded::Partitioned);
+        }
+        Ok(Loaded::Tree(SharedStore::new(division.sort_all(&shares, self.tree)?, probing_threads)))
     }
 }

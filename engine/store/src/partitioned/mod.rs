@@ -34,6 +34,10 @@ pub struct PartitionedStore {
     counts: Mutex<[PoolStats; 2]>,
 }
 
+fn row_bytes(shares: &[Vec<Share>]) -> u64 {
+    shares.iter().flatten().flat_map(|share| &share.blocks).map(|block| block.len() as u64).sum()
+}
+
 impl PartitionedStore {
     /// The answers to one batch are joined into records of about this size.
     const BUNDLE_BYTES: usize = 4 << 10;
@@ -75,8 +79,10 @@ impl PartitionedStore {
         (0..shares.first()?.len()).try_fold(0, |most, partition| Some(of(partition)?.max(most)))
     }
 
-    pub(crate) fn has_room(store: &Store, shares: &[Vec<Share>]) -> bool {
-        Self::worker_bytes(shares).is_some_and(|bytes| bytes <= Self::usable_bytes(store))
+    /// Whether the whole is beyond the memory, and each partition within it.
+    pub(crate) fn suits(store: &Store, shares: &[Vec<Share>]) -> bool {
+        let memory_bytes = Self::usable_bytes(store);
+        row_bytes(shares) > memory_bytes as u64 && Self::worker_bytes(shares).is_some_and(|bytes| bytes <= memory_bytes)
     }
 
     pub(crate) fn new(mut store: Store, division: Division, shares: Vec<Vec<Share>>) -> Result<Self> {
@@ -132,11 +138,11 @@ impl PartitionedStore {
         Answers::merge(&answers, self.memory_bytes / 2)
     }
 
-    fn read(&self, partition: usize, visit: impl FnMut(Filled) -> Result<()>) -> Result<()> {
+    fn read(&self, partition: usize) -> Result<Vec<Filled>> {
         let blocks = self.shares.iter().flat_map(|own| &own[partition].blocks);
         let pages: usize = blocks.clone().map(|block| block.len().div_ceil(self.page_size.bytes())).sum();
         self.counts.lock()[1].misses += pages as u64;
-        self.division.read(blocks, visit)
+        self.division.read_all(blocks)
     }
 
     /// The probes lie in the order of their batches, so their answers make a sorted run.
@@ -144,12 +150,8 @@ impl PartitionedStore {
         if probes.records == 0 {
             return Ok(());
         }
-        let (mut blocks, mut rows_found) = (Vec::new(), 0);
-        self.read(partition, |block| {
-            blocks.push(block);
-            Ok(())
-        })?;
-        let index = HashIndex::new(blocks, self.shares.iter().map(|own| own[partition].records).sum(), 1)?;
+        let (records, mut rows_found) = (self.shares.iter().map(|own| own[partition].records).sum(), 0);
+        let index = HashIndex::new(self.read(partition)?, records, 1)?;
         let mut window = Probes { reverse: kind.reverse, limit: kind.limit, ..Probes::default() };
         let (mut tickets, mut bundle, mut bundle_batch) = (Vec::new(), Vec::new(), 0u64);
         answers.add_sorted(|run| {
@@ -202,8 +204,8 @@ impl PartitionedStore {
 
     /// Reads the key's whole partition.
     pub(crate) fn contains(&self, key: &[u8]) -> Result<bool> {
-        let mut is_there = false;
-        self.read(self.division.of(key), |block| {
+        let (partition, mut is_there) = (self.division.of(key), false);
+        self.division.read(self.shares.iter().flat_map(|own| &own[partition].blocks), |block| {
             is_there |= block.records().any(|(record, _)| record.key == key);
             Ok(())
         })?;
@@ -211,22 +213,16 @@ impl PartitionedStore {
     }
 
     pub(crate) fn first_keys(&self, count: usize) -> Result<Records> {
-        let (firsts, mut blocks) = (self.shares[0].iter().rev().filter_map(|share| share.blocks.first()), Vec::new());
-        self.division.read(firsts.take(32), |block| {
-            blocks.push(block);
-            Ok(())
-        })?;
-        Ok(least_keys(&blocks, count))
+        let firsts = self.shares[0].iter().rev().filter_map(|share| share.blocks.first());
+        Ok(least_keys(&self.division.read_all(firsts.take(32))?, count))
     }
 
     /// A page that was read has left memory again.
     pub fn stats(&self) -> StoreStats {
-        let ([index, data], shares) = (*self.counts.lock(), self.shares.iter().flatten());
-        let records = shares.clone().map(|share| share.records).sum();
-        let row_bytes = shares.flat_map(|share| &share.blocks).map(|block| block.len() as u64).sum();
+        let ([index, data], records) = (*self.counts.lock(), self.shares.iter().flatten().map(|own| own.records).sum());
         StoreStats {
             index: PoolStats { bytes: HashIndex::least_bytes(records) as u64, ..index },
-            data: PoolStats { bytes: row_bytes, evictions: data.misses, ..data },
+            data: PoolStats { bytes: row_bytes(&self.shares), evictions: data.misses, ..data },
             ..HashIndex::stats(records, self.page_size)
         }
     }

@@ -63,6 +63,15 @@ impl Division {
         self.read_ahead(blocks, DEPTH, visit)
     }
 
+    pub fn read_all<'a>(&self, blocks: impl IntoIterator<Item = &'a Stored>) -> Result<Vec<Filled>> {
+        let mut all = Vec::new();
+        self.read(blocks, |block| {
+            all.push(block);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
     fn read_ahead<'a>(
         &self,
         blocks: impl IntoIterator<Item = &'a Stored>,

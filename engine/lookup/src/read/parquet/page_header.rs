@@ -59,7 +59,7 @@ fn fuzz_damaged_headers_are_refused_or_read_without_a_panic() {
     let expected = PageHeader { is_dictionary: false, bytes: 64, stored_bytes: 10, values: 3 };
     assert_eq!(PageHeader::read(&mut whole.into_iter()), Some(expected));
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(20_000, |cases| cases.parse().unwrap()) {
+    for _ in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(20_000u64, |cases| cases.parse().unwrap()) {
         let mut bytes = whole;
         (0..3).for_each(|_| bytes[random.usize(..whole.len())] = random.u8(..));
         assert!(PageHeader::read(&mut bytes.into_iter()).is_none_or(|header| header.bytes < 1 << 31));
