@@ -23,6 +23,9 @@ pub struct Found {
 impl Found {
     pub(crate) const MOST_ROWS_PER_PROBE: usize = 512;
 
+    /// A shorter row counts as this long against the limit.
+    pub const LEAST_ROW_BYTES: usize = 32;
+
     /// Keeps about `byte_limit` of rows, and as much again for their addresses.
     pub fn new(byte_limit: usize) -> Self {
         let byte_limit = byte_limit.min(1 << 30);
@@ -39,7 +42,7 @@ impl Found {
 
     /// How many rows the next probe may have.
     pub(crate) fn room(&self) -> usize {
-        let most_rows = self.probes.len() + self.byte_limit / 32;
+        let most_rows = self.probes.len() + self.byte_limit / Self::LEAST_ROW_BYTES;
         most_rows.saturating_sub(self.ids.len().max(self.rows.len())).clamp(1, Self::MOST_ROWS_PER_PROBE)
     }
 

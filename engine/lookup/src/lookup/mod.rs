@@ -7,7 +7,7 @@ mod resolve;
 mod spill;
 mod uncached;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use lookaside_store::{Found, Loaded};
 use misses::Misses;
@@ -47,6 +47,8 @@ pub struct Tally {
     misses: Mutex<Misses>,
     spilling: Spilling,
     probes: AtomicU64,
+    /// How many rows a probe of the latest batch found, on average.
+    fan_out: AtomicUsize,
     /// The outcomes of probes that had to be streamed, so that a key with very many rows is walked once.
     walked: Mutex<foldhash::HashMap<Vec<u8>, Option<Vec<u8>>>>,
 }
@@ -57,7 +59,8 @@ impl Stage {
         let cache = &context.caches[self.cache];
         let opened = if cache.prebuild { Some(cache.open(context.budget.threads, context)?) } else { cache.if_open() };
         // Rows that are found and do not fit have to be fetched again, one at a time.
-        let found_bytes = batch.len() * opened.map_or(0, |opened| opened.row_bytes);
+        let rows = batch.len() * self.tally.fan_out.load(Relaxed).clamp(1, 64);
+        let found_bytes = rows * opened.map_or(0, |opened| opened.row_bytes.max(Found::LEAST_ROW_BYTES));
         let parts = found_bytes.div_ceil(context.budget.found_bytes() / 8 * 7).min(batch.len());
         if parts <= 1 {
             return self.answer(batch, part, calls, context, emit);

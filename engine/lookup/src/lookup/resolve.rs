@@ -1,6 +1,7 @@
 //! From the rows that were found to the rows that go out, under the lookup's policies.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lookaside_store::{Found, Loaded, Records, Scan};
 
@@ -30,6 +31,7 @@ pub struct Resolver<'a> {
     cells: CellsBuilder,
     /// What the source rows that go out more than once add to that.
     repeated_bytes: usize,
+    rows_found: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -70,6 +72,7 @@ impl<'a> Resolver<'a> {
             matched,
             cells,
             repeated_bytes: 0,
+            rows_found: 0,
         }
     }
 
@@ -112,6 +115,9 @@ impl<'a> Resolver<'a> {
             }
         }
         self.stage.tally.counts.lock().add(counts);
+        if self.asked.probes.limit > 1 && !self.asked.probes.is_empty() {
+            self.stage.tally.fan_out.store(self.rows_found.div_ceil(self.asked.probes.len()), Relaxed);
+        }
         if counts.misses > 0 {
             self.stage.tally.misses.lock().note(&self.stage.plan, self.batch, self.asked, &missed)?;
         }
@@ -135,6 +141,7 @@ impl<'a> Resolver<'a> {
     fn matches(&mut self, row: usize, probe: usize, found: &Found, emit: Emit) -> Result<bool> {
         let Some(candidates) = found.rows(probe) else { return self.walk(row, probe, emit) };
         let (count, mut first) = (candidates.len(), None);
+        self.rows_found += count;
         for stored in candidates {
             match first {
                 _ if self.has_checks && !self.stage.plan.passes_checks(self.asked, row, stored) => {}
@@ -171,6 +178,7 @@ impl<'a> Resolver<'a> {
         let (mut stretch_bytes, mut flow) = (256, ControlFlow::Continue(()));
         while flow.is_continue() && store.scan(&mut scan, &mut rows, stretch_bytes).map(|()| !rows.is_empty())? {
             stretch_bytes = self.context.budget.portion.bytes.min(4 * stretch_bytes);
+            self.rows_found += rows.len();
             for stored in rows.iter() {
                 match &first {
                     _ if flow.is_break() || !self.stage.plan.passes_checks(self.asked, row, stored) => {}
