@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, StringArray, UInt32Array, make_array, new_null_array};
-use arrow_buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_data::ArrayData;
@@ -95,22 +95,33 @@ pub fn to_cells(array: &ArrayRef) -> Result<Cells> {
     })
 }
 
+#[inline(always)]
+fn fill_fixed(values: &mut [u8], width: usize, cells: &Cells) {
+    for (value, cell) in values.chunks_exact_mut(width).zip(cells.iter()) {
+        if let Some(cell) = cell.filter(|cell| cell.len() == width) {
+            value.copy_from_slice(cell);
+        }
+    }
+}
+
 pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
     if let Some(plain) = plain_type(data_type) {
         return cast(&from_cells(&plain, cells)?, data_type);
     }
-    let nulls =
-        Some(NullBuffer::from_iter(cells.iter().map(|cell| cell.is_some()))).filter(|nulls| nulls.null_count() > 0);
+    let nulls = Some(NullBuffer::new(BooleanBuffer::collect_bool(cells.len(), |row| cells.span(row) != NULL)))
+        .filter(|nulls| nulls.null_count() > 0);
     let builder = ArrayData::builder(data_type.clone()).len(cells.len()).nulls(nulls.clone());
     let children = || cells.iter().map(|cell| row::cells(cell.unwrap_or_default()));
     let builder = match (data_type, fixed_width(data_type)) {
         (_, Some(width)) => {
-            let mut values = MutableBuffer::new(cells.len() * width);
-            for cell in cells.iter() {
-                match cell {
-                    Some(value) if value.len() == width => values.extend_from_slice(value),
-                    _ => values.extend_zeros(width),
-                }
+            let mut values = MutableBuffer::from_len_zeroed(cells.len() * width);
+            // A copy of a known length needs no call.
+            match width {
+                0 => {}
+                4 => fill_fixed(&mut values, 4, cells),
+                8 => fill_fixed(&mut values, 8, cells),
+                16 => fill_fixed(&mut values, 16, cells),
+                _ => fill_fixed(&mut values, width, cells),
             }
             builder.add_buffer(values.into())
         }
@@ -120,8 +131,8 @@ pub fn from_cells(data_type: &DataType, cells: &Cells) -> Result<ArrayRef> {
         }
         (DataType::Utf8 | DataType::Binary, _) => {
             let offsets = OffsetBuffer::<i32>::from_lengths(cells.iter().map(|cell| cell.map_or(0, <[u8]>::len)));
-            let mut values = Vec::with_capacity(offsets[cells.len()] as usize);
-            cells.iter().flatten().for_each(|cell| values.extend_from_slice(cell));
+            let mut values = Vec::with_capacity(offsets[cells.len()] as usize + Cells::SPARE_BYTES);
+            (0..cells.len()).for_each(|row| cells.append_to(row, &mut values));
             return Ok(match data_type {
                 DataType::Utf8 => Arc::new(StringArray::try_new(offsets, Buffer::from_vec(values), nulls)?),
                 _ => Arc::new(BinaryArray::try_new(offsets, Buffer::from_vec(values), nulls)?),

@@ -19,6 +19,9 @@ pub struct Cells {
 }
 
 impl Cells {
+    /// The room that [`Self::append_to`] uses beyond what it adds.
+    pub const SPARE_BYTES: usize = 48;
+
     pub fn new(bytes: Buffer, spans: Vec<Span>) -> Self {
         Self { bytes, spans: Arc::new(spans), first: 0, stride: 1 }
     }
@@ -54,7 +57,7 @@ impl Cells {
     pub fn append_to(&self, row: usize, out: &mut Vec<u8>) {
         let [start, end] = self.span(row).map(|at| at as usize);
         // Copying a fixed length and dropping the excess spares a call, and its guess at the length.
-        match self.bytes.get(start..).and_then(<[u8]>::first_chunk::<48>) {
+        match self.bytes.get(start..).and_then(<[u8]>::first_chunk::<{ Self::SPARE_BYTES }>) {
             Some(block) if end.wrapping_sub(start) <= block.len() => {
                 let len = out.len() + end - start;
                 out.extend_from_slice(block);

@@ -154,8 +154,10 @@ impl Layout {
         }
         let stored: Vec<_> = self.stored.iter().map(|&column| batch.columns[column].cells()).collect::<Result<_>>()?;
         let (key, checks) = parts.split_at(self.key.len());
+        let has_nulls = parts.iter().any(|(encoded, _)| encoded.values.iter().any(<[u8]>::is_empty));
+        let nullable = if has_nulls { &parts[..] } else { &[] };
         for row in 0..batch.len() {
-            let nulls = || parts.iter().filter(|(encoded, _)| encoded.values.get(row).is_empty()).map(|part| part.1);
+            let nulls = || nullable.iter().filter(|(encoded, _)| encoded.values.get(row).is_empty()).map(|part| part.1);
             if nulls().any(|part| part.on_null == OnNull::Drop) {
                 continue;
             }

@@ -102,7 +102,7 @@ impl TextSink {
             columns.push((cells, shared.unwrap_or_else(|| !needs_quotes(cells.buffer(), delimiter))));
         }
         let verbatim = batch.verbatim.as_ref().filter(|verbatim| verbatim.delimiter == delimiter);
-        let mut out = Vec::with_capacity(bytes.min(batch.len() << 12) + 64);
+        let mut out = Vec::with_capacity(bytes.min(batch.len() << 12) + Cells::SPARE_BYTES);
         for row in 0..batch.len() {
             let (start, mut first) = (out.len(), 0);
             if let Some(verbatim) = verbatim
