@@ -100,7 +100,7 @@ order, and sorts the answers back. Pools evict by S3-FIFO [1], which keeps popul
 *Hashing.* A temporary cache that is asked only for equal keys needs no order, and the tuned engine gives it none. If
 the rows fit, they stay where they were read, under a hash index. If not, rows and probes are partitioned by one hash,
 and each partition is indexed while its probes are answered. A saved cache, a range, or an experiment that fixes the
-size of a pool still gets the tree, so every claim about pools, splits and page reads is judged on the tree.
+size of a pool still gets the tree.
 
 *Lasting caches.* Pages have logical numbers, and a copy-on-write table gives each one's place and checksum, in the
 manner of shadowed B-trees [2]. A commit syncs new pages and then a meta page. Readers hold a version by a lock on one
@@ -135,7 +135,8 @@ because their witnesses disagreed. Flagged trials are kept.
 The ratio between two identical arms is #ratio("twins"), so the claim that they differ is #word("twins"). @planted shows
 which planted slowdowns the instrument finds. The classic path is no straw man: it reads at
 #ratio("baseline", engine: "classic") of the rate that fio reaches with one request in flight. With the same small
-pools and one thread, batches over io_uring are #ratio("queueing") times as fast.
+pools and one thread, batches over io_uring are #ratio("queueing") times as fast. In memory, the tree takes
+#ratio("hashing") times as long as the hash index.
 
 #figure(image(results + "/figures/calibrate-planted.svg", width: 100%), caption: [Planted slowdowns, as measured.]) <planted>
 #figure(image(results + "/figures/calibrate-io.svg", width: 85%), caption: [Bytes read by the engine's count (dots) and by
@@ -178,8 +179,10 @@ gains a factor of only #ratio("C6") from large pools.
 == Lasting caches
 
 Reusing a saved cache in place of building it is up to #ratio("C11", engine: "classic") times as fast under classic
-settings, and #ratio("C11") under tuned ones. The claim that probing then costs what it does with a fresh cache is
-#word("C12", engine: "classic") for the first and #word("C12") for the second: a fresh cache is in the pools already,
+settings, and #ratio("C11") under tuned ones. The source here is half as long as the table, and hashing
+the table afresh is then no dearer than reading a tree's pages. We did not vary that share, so the boundary is not placed.
+The claim that probing then costs what it does with a fresh cache is
+#word("C12", engine: "classic") for the first and #word("C12") for the second: a fresh cache is in memory already,
 and a saved one must be read. That persistence makes a restart unsafe is #word("C13"), by design: an upsert that is
 killed halfway and run again gives the rows and the counts of one that was left alone.
 
@@ -319,8 +322,8 @@ sorted arrays, and show what branch-free code and prefetching are worth in a sea
 a batch of searches.
 
 The nearest work on the problem itself is MESHJOIN [8], which joins a stream to a table on disk and shares the cost of
-sequential scans among many rows of the stream. Our sweep has the same aim, but sorts all the probes and reads the cache
-once. It gives no row before the source has ended, which a nightly load can bear and a live feed cannot. A general
+sequential scans among many rows of the stream. Our sweep and our partitions have the same aim, but take all the probes and read the cache
+once. They give no row before the source has ended, which a nightly load can bear and a live feed cannot. A general
 engine such as DuckDB [7] can express a lookup as a join. It must then be asked to keep the source's order, and it
 converts text that a lookup only passes on.
 
