@@ -252,7 +252,7 @@ rows give Belady's bound [4] beside each policy's reads, in a column of its own 
 #let reversed = both.filter(c => c.at(1) != c.at(2))
 The quick profile was run again with another seed, which changes the tables and the order of the trials. It repeats
 #compared.len() comparisons, and both runs decide #both.len() of them. #if reversed == () [None of those is reversed.] else [
-  Of those, #reversed.len() are reversed, in #reversed.map(c => c.first()).dedup().join(", ").]
+  Of those, #reversed.len() #if reversed.len() == 1 [is] else [are] reversed, in #reversed.map(c => c.first()).dedup().join(", ").]
 
 = Advice for a real job
 
