@@ -69,7 +69,9 @@ impl AdaptiveLoader {
     /// Returns whether the batch was taken.
     pub fn append(&self, batch: &LoadBatch) -> Result<bool> {
         let is_taken = self.tree.append(batch)?;
-        self.step.fetch_max(if is_taken && !batch.keys.is_empty() { SORTING } else { KEEPING }, Relaxed);
+        if is_taken && !batch.keys.is_empty() {
+            self.step.store(SORTING, Relaxed);
+        }
         Ok(is_taken)
     }
 

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use scatter::Stored;
 pub use scatter::{Division, Scatter, Share};
 
 use crate::filled::{Filled, least_keys};
@@ -36,6 +37,14 @@ pub struct PartitionedStore {
 
 fn row_bytes(shares: &[Vec<Share>]) -> u64 {
     shares.iter().flatten().flat_map(|share| &share.blocks).map(|block| block.len() as u64).sum()
+}
+
+fn blocks_of(shares: &[Vec<Share>], partition: usize) -> impl Iterator<Item = &Stored> + Clone {
+    shares.iter().flat_map(move |own| &own[partition].blocks)
+}
+
+fn records_of(shares: &[Vec<Share>], partition: usize) -> usize {
+    shares.iter().map(|own| own[partition].records).sum()
 }
 
 impl PartitionedStore {
@@ -72,8 +81,7 @@ impl PartitionedStore {
     /// What a thread needs for the largest partition.
     fn worker_bytes(shares: &[Vec<Share>]) -> Option<usize> {
         let of = |partition: usize| {
-            let blocks = shares.iter().map(|own| own[partition].blocks.len()).sum();
-            let records = shares.iter().map(|own| own[partition].records).sum();
+            let (blocks, records) = (blocks_of(shares, partition).count(), records_of(shares, partition));
             Some(Self::WORKER_BYTES + blocks * BLOCK_BYTES + HashIndex::most_bytes(blocks, records)?)
         };
         (0..shares.first()?.len()).try_fold(0, |most, partition| Some(of(partition)?.max(most)))
@@ -139,7 +147,7 @@ impl PartitionedStore {
     }
 
     fn read(&self, partition: usize) -> Result<Vec<Filled>> {
-        let blocks = self.shares.iter().flat_map(|own| &own[partition].blocks);
+        let blocks = blocks_of(&self.shares, partition);
         let pages: usize = blocks.clone().map(|block| block.len().div_ceil(self.page_size.bytes())).sum();
         self.counts.lock()[1].misses += pages as u64;
         self.division.read_all(blocks)
@@ -150,7 +158,7 @@ impl PartitionedStore {
         if probes.records == 0 {
             return Ok(());
         }
-        let (records, mut rows_found) = (self.shares.iter().map(|own| own[partition].records).sum(), 0);
+        let (records, mut rows_found) = (records_of(&self.shares, partition), 0);
         let index = HashIndex::new(self.read(partition)?, records, 1)?;
         let mut window = Probes { reverse: kind.reverse, limit: kind.limit, ..Probes::default() };
         let (mut tickets, mut bundle, mut bundle_batch) = (Vec::new(), Vec::new(), 0u64);
@@ -205,7 +213,7 @@ impl PartitionedStore {
     /// Reads the key's whole partition.
     pub(crate) fn contains(&self, key: &[u8]) -> Result<bool> {
         let (partition, mut is_there) = (self.division.of(key), false);
-        self.division.read(self.shares.iter().flat_map(|own| &own[partition].blocks), |block| {
+        self.division.read(blocks_of(&self.shares, partition), |block| {
             is_there |= block.records().any(|(record, _)| record.key == key);
             Ok(())
         })?;
