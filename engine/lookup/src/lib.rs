@@ -24,32 +24,22 @@
 //! # Ok::<(), lookaside::Error>(())
 //! ```
 
-mod batch;
-mod budget;
 mod cache;
-mod compression;
-mod db;
 pub mod devices;
-mod error;
-mod expr;
 #[cfg(test)]
 mod fuzz;
 mod job;
-mod key;
 mod lookup;
 pub mod options;
-mod panics;
-mod read;
 mod stats;
-mod table;
 mod upsert;
-mod workers;
-mod write;
 
 pub use cache::admin::{CacheInfo, Caches};
 pub use error::{Error, Result};
 pub use job::{CacheBuild, Job, Lookup, Step, Upsert};
 pub use lookaside_store::tune_allocator;
+use lookaside_tables::{budget, db, panics, read, table, workers, write};
+use lookaside_values::{batch, error, expr, key};
 pub use panics::silence_caught_panics;
 pub use stats::{CacheUse, Counts, IoSummary, LookupStats, Observer, Settings, Stats};
 pub use table::{Batches, Table};

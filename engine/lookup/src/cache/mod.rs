@@ -13,7 +13,7 @@ pub use layout::{Layout, OnNull, Part, reach_of};
 use lookaside_store::{Access, AdaptiveLoader, Config, LoadBatch, LoadBuffer, Loaded, Loader};
 use lookaside_store::{Reservation, SharedStore, Store, return_freed_memory};
 use parking_lot::Mutex;
-pub use saved::{Definition, Provenance, Saved, Upserts, named, would_lose_upserts};
+pub use saved::{Definition, Provenance, Saved, Upserts, named, open_cache, would_lose_upserts};
 
 use crate::job::Context;
 use crate::options::{DbSort, ProbeMethod};
@@ -156,8 +156,11 @@ impl Cache {
         let layout = &self.layout;
         let keys: Vec<_> = layout.key[..layout.compared].iter().map(|part| part.operand.column).collect();
         let reopen = || {
-            self.input
-                .open(&keys.iter().map(|&column| &layout.fields[column].name[..]).collect::<Vec<_>>(), context.budget)
+            self.input.open(
+                &keys.iter().map(|&column| &layout.fields[column].name[..]).collect::<Vec<_>>(),
+                context.budget,
+                open_cache,
+            )
         };
         let reader = self.reader.lock().take().map_or_else(reopen, Ok)?;
         if !reader.fields.iter().map(|field| &field.name).eq(layout.fields.iter().map(|field| &field.name)) {

@@ -168,3 +168,7 @@ impl Saved {
         Ok(Reader { bytes: Some(bytes), rows: Some(self.snapshot.entries()), ..reader })
     }
 }
+
+pub fn open_cache(name: &str, budget: &Budget) -> Result<Reader> {
+    Saved::open_existing(budget, name)?.reader(budget)
+}

@@ -118,7 +118,7 @@ pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result
         Input { table: job.source.clone(), options: options.read.0.or(&job.read), db_table, db_sql, role: "source" };
     let (source, mut planner, fields) = std::thread::scope(|scope| {
         let plan = || {
-            let source = source.open(&job.header_names(), &budget)?;
+            let source = source.open(&job.header_names(), &budget, crate::cache::open_cache)?;
             let mut planner = Planner::new(job, &budget, source.rows);
             planner.plan(&source, observer).map(|fields| (source, planner, fields))
         };

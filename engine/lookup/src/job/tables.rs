@@ -33,7 +33,11 @@ impl Lookup {
     }
 
     fn open(&self, input: &Input, budget: &Budget) -> Result<Reader> {
-        input.open(&Vec::from_iter(self.options.on.iter().map(|condition| condition.lookup.as_str())), budget)
+        input.open(
+            &Vec::from_iter(self.options.on.iter().map(|condition| condition.lookup.as_str())),
+            budget,
+            crate::cache::open_cache,
+        )
     }
 }
 

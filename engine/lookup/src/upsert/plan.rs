@@ -113,7 +113,9 @@ impl Stage {
                 state.highest = state.highest.max(target.highest);
                 (state.target, state.from) = (Some(target), Some(reader));
             }
-            (Some(input), None) if state.saved.is_none() => state.from = Some(input.open(&key_names, budget)?),
+            (Some(input), None) if state.saved.is_none() => {
+                state.from = Some(input.open(&key_names, budget, crate::cache::open_cache)?)
+            }
             _ => {}
         }
         let mut fields = match (&state.saved, &mut state.from) {

@@ -15,7 +15,7 @@ use crate::compression::Compression;
 
 /// Arrow batches that can be read once.
 #[derive(Clone)]
-pub struct Batches(pub(crate) Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>);
+pub struct Batches(pub Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>);
 
 /// A place that rows come from or go to. It is shown without any password.
 #[derive(Clone)]
@@ -65,18 +65,18 @@ impl Table {
         connection.execute(statement).and_then(|_| connection.execute("COMMIT")).map(drop)
     }
 
-    pub(crate) fn is_database(&self) -> bool {
+    pub fn is_database(&self) -> bool {
         matches!(self, Self::Sqlite(_) | Self::Postgres(_))
     }
 
-    pub(crate) fn path(&self) -> Option<&Path> {
+    pub fn path(&self) -> Option<&Path> {
         match self {
             Self::File(path) | Self::Sqlite(path) => Some(path),
             _ => None,
         }
     }
 
-    pub(crate) fn relative_to(self, folder: &Path) -> Self {
+    pub fn relative_to(self, folder: &Path) -> Self {
         match self {
             Self::File(path) => Self::File(folder.join(path)),
             Self::Sqlite(path) => Self::Sqlite(folder.join(path)),
@@ -85,7 +85,7 @@ impl Table {
     }
 
     /// The same text for the same table, from whichever folder it is named.
-    pub(crate) fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         match self {
             Self::File(path) | Self::Sqlite(path) => std::fs::canonicalize(path)
                 .or_else(|_| std::path::absolute(path))
@@ -101,7 +101,7 @@ impl Table {
         }
     }
 
-    pub(crate) fn short_name(&self) -> String {
+    pub fn short_name(&self) -> String {
         match self {
             Self::File(path) => Compression::strip(path).file_stem().unwrap_or_default().to_string_lossy().into(),
             Self::Cache(name) => name.clone(),
@@ -132,7 +132,7 @@ impl fmt::Debug for Table {
 }
 
 /// Changes whenever a regular file does, and costs no read. Nobody can set a ctime.
-pub(crate) fn fingerprint(file: &std::fs::Metadata) -> Option<String> {
+pub fn fingerprint(file: &std::fs::Metadata) -> Option<String> {
     let (mtime, ctime) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
     let text = || {
         format!(

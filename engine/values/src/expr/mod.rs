@@ -12,7 +12,7 @@ use value::{Outcome, Value};
 use crate::Result;
 use crate::batch::{Batch, Cells, Column, Field};
 use crate::error::failed;
-use crate::read::Origin;
+use crate::origin::Origin;
 
 enum Node {
     Constant(Value<'static>),

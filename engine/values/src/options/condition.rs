@@ -58,11 +58,11 @@ impl Operator {
         ("<>", Self::NotEqual),
     ];
 
-    pub(crate) fn symbol(self) -> &'static str {
+    pub fn symbol(self) -> &'static str {
         Self::SYMBOLS[self as usize].0
     }
 
-    pub(crate) fn accepts(self, left_to_right: Ordering) -> bool {
+    pub fn accepts(self, left_to_right: Ordering) -> bool {
         match self {
             Self::Equal => left_to_right.is_eq(),
             Self::NotEqual => left_to_right.is_ne(),
@@ -73,16 +73,16 @@ impl Operator {
         }
     }
 
-    pub(crate) fn is_range(self) -> bool {
+    pub fn is_range(self) -> bool {
         !matches!(self, Self::Equal | Self::NotEqual)
     }
 
     /// Whether the lookup column is an upper bound for the source's value.
-    pub(crate) fn is_upper_bound(self) -> bool {
+    pub fn is_upper_bound(self) -> bool {
         matches!(self, Self::Less | Self::LessOrEqual)
     }
 
-    pub(crate) fn is_strict(self) -> bool {
+    pub fn is_strict(self) -> bool {
         matches!(self, Self::Less | Self::Greater)
     }
 }
@@ -124,7 +124,7 @@ impl FromStr for Condition {
 pub struct Names(pub Vec<String>);
 
 impl Names {
-    pub(crate) fn all(lists: &[Self]) -> impl Iterator<Item = &str> {
+    pub fn all(lists: &[Self]) -> impl Iterator<Item = &str> {
         lists.iter().flat_map(|list| &list.0).map(String::as_str)
     }
 }
@@ -179,8 +179,8 @@ impl FromStr for Assignment {
 /// `COL=TYPE` or `COL=TYPE:FORMAT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeOption {
-    pub(crate) column: String,
-    pub(crate) declared: Type,
+    pub column: String,
+    pub declared: Type,
 }
 
 impl FromStr for TypeOption {

@@ -24,11 +24,11 @@ pub enum Format {
 
 impl Format {
     /// By a file's extension, under that of any compression.
-    pub(crate) fn of(path: &Path) -> Option<Self> {
+    pub fn of(path: &Path) -> Option<Self> {
         Self::from_str(crate::compression::Compression::strip(path).extension()?.to_str()?, true).ok()
     }
 
-    pub(crate) fn delimiter(self) -> u8 {
+    pub fn delimiter(self) -> u8 {
         if self == Self::Tsv { b'\t' } else { b',' }
     }
 }

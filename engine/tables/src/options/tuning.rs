@@ -109,7 +109,7 @@ impl Tuning {
     }
 
     /// The most probes that are answered together.
-    pub(crate) fn window(&self) -> usize {
+    pub fn window(&self) -> usize {
         if self.probe == ProbeMethod::Row { 1 } else { usize::MAX }
     }
 

@@ -14,7 +14,8 @@ use std::fs::File;
 use std::io::Seek;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use lookaside_values::origin::Origin;
 
 use crate::batch::{Batch, Field, Names, check_column_count};
 use crate::budget::Budget;
@@ -26,6 +27,9 @@ use crate::{Result, Table};
 /// A batch to be. Reading it took turns with the other threads, and finishing it does not.
 pub type Piece = Box<dyn FnOnce() -> Result<Batch> + Send>;
 pub type Pieces = Box<dyn FnMut() -> Result<Option<Piece>> + Send>;
+
+/// Reads the saved cache of this name as a table.
+pub type OpenCache = fn(&str, &Budget) -> Result<Reader>;
 
 fn ready(batch: Batch) -> Piece {
     Box::new(|| Ok(batch))
@@ -40,25 +44,6 @@ pub struct Input {
     pub db_sql: Option<String>,
     /// "source" or "lookup", as options begin.
     pub role: &'static str,
-}
-
-/// A table's name in messages, and what its rows are counted in.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    pub name: String,
-    pub has_lines: bool,
-    /// Title lines and empty rows.
-    pub skipped_lines: Arc<AtomicU64>,
-}
-
-impl Origin {
-    pub fn at(&self, line: u64) -> String {
-        format!("{}, {} {line}", self.name, if self.has_lines { "line" } else { "row" })
-    }
-
-    fn skip(&self, lines: u64) {
-        self.skipped_lines.fetch_add(lines, Relaxed);
-    }
 }
 
 /// Starts the reading. The batches have every column, but only those listed need hold values.
@@ -98,7 +83,7 @@ impl Reader {
 
 impl Input {
     /// `wanted` names columns that the header must have, which tells it from title lines.
-    pub fn open(&self, wanted: &[&str], budget: &Budget) -> Result<Reader> {
+    pub fn open(&self, wanted: &[&str], budget: &Budget, open_cache: OpenCache) -> Result<Reader> {
         let (name, role) = (self.table.to_string(), self.role);
         if !self.table.is_database() && (self.db_table.is_some() || self.db_sql.is_some()) {
             return Err(usage!(
@@ -113,7 +98,7 @@ impl Input {
                 budget,
             )?,
             Table::Sqlite(_) | Table::Postgres(_) => DatabaseTable::open(self, wanted, budget)?.reader(),
-            Table::Cache(name) => crate::cache::Saved::open_existing(budget, name)?.reader(budget)?,
+            Table::Cache(name) => open_cache(name, budget)?,
             Table::Batches(batches) => {
                 let batches = batches.0.lock().take().ok_or_else(|| usage!("{name} have been read already"))?;
                 columnar::batches(name, batches, budget.portion)

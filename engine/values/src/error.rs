@@ -16,20 +16,22 @@ pub enum Error {
     Closed,
 }
 
+#[macro_export]
 macro_rules! usage {
     ($($message:tt)*) => { $crate::Error::Usage(format!($($message)*)) };
 }
 
+#[macro_export]
 macro_rules! failed {
     ($($message:tt)*) => { $crate::Error::Failed(format!($($message)*)) };
 }
 
-pub(crate) use {failed, usage};
+pub use {failed, usage};
 
 const REMEDY_FOR_DAMAGE: &str = "restore the cache from a copy, or rebuild it with --recache";
 
 impl Error {
-    pub(crate) fn is_damaged_cache(&self) -> bool {
+    pub fn is_damaged_cache(&self) -> bool {
         matches!(self, Self::Failed(message) if message.ends_with(REMEDY_FOR_DAMAGE))
     }
 }
@@ -53,7 +55,7 @@ impl From<arrow_schema::ArrowError> for Error {
 }
 
 /// Says what was being done when a library's error came up.
-pub(crate) trait Doing<T> {
+pub trait Doing<T> {
     fn doing(self, action: &str, subject: impl Display) -> Result<T>;
 }
 
@@ -64,7 +66,7 @@ impl<T, E: Display> Doing<T> for Result<T, E> {
 }
 
 /// A value as a message shows it: quoted, escaped, and cut short.
-pub(crate) fn shown(value: &[u8]) -> String {
+pub fn shown(value: &[u8]) -> String {
     const MOST_BYTES: usize = 80;
     let text = String::from_utf8_lossy(&value[..value.len().min(MOST_BYTES)]);
     format!("{text:?}{}", if value.len() > MOST_BYTES { "…" } else { "" })
