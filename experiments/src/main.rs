@@ -121,7 +121,9 @@ fn main() -> ExitCode {
     lookaside::tune_allocator();
     ExitCode::from(execute(Command::parse()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        if error.is::<WrongCommand>() || matches!(error.downcast_ref(), Some(lookaside::Error::Usage(_))) {
+        if error.is::<WrongCommand>()
+            || error.downcast_ref().is_some_and(|error: &lookaside::Error| error.kind().is_wrong_job())
+        {
             2
         } else {
             1

@@ -49,7 +49,9 @@ pub fn perform(order: &Order) -> Result<Testimony> {
         Ok(())
     });
     let mut stats = match outcome {
-        Err(lookaside::Error::Usage(problem)) if problem.contains("is available") => {
+        Err(error)
+            if error.kind() == lookaside::ErrorKind::Unavailable && error.to_string().contains("is available") =>
+        {
             return Ok(Testimony { was_refused: true, ..Testimony::default() });
         }
         outcome => outcome?,

@@ -1,7 +1,8 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::error::{ContextKind, ContextValue};
-use clap::{Args, Parser, Subcommand};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Arg, ArgMatches, Args, CommandFactory, Parser, Subcommand};
 use lookaside::options::{OutputOptions, Tuning};
 use lookaside::{CacheBuild, Job, Lookup, Table, Upsert};
 
@@ -56,6 +57,13 @@ pub enum Command {
     /// Keep a cache up to date from the source, and flag each row as inserted, updated or neither
     #[command(
         after_help = "Example:\n  lookaside upsert feed.csv --key customer_id --sequence sk --cache customers -o flagged.csv"
+    )]
+    // An upsert refuses the first of these and has no use for the others.
+    #[command(
+        mut_arg("filter", hide),
+        mut_arg("version_sql", hide),
+        mut_arg("max_age", hide),
+        mut_arg("db_sort", hide)
     )]
     Upsert {
         #[command(flatten)]
@@ -118,7 +126,7 @@ pub enum CacheCommand {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct Reporting {
-    /// Write the run's figures here as JSON
+    /// Write the run's figures here as JSON, even if it fails
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
     /// Print no progress and no summary
@@ -137,27 +145,72 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    pub fn applied(self, mut job: Job) -> Job {
+    /// `given` tells an option that was typed from its default.
+    pub fn applied(self, mut job: Job, given: &ArgMatches) -> Job {
         job.output.output = self.output.or(job.output.output);
-        job.tuning = self.tuning.or(job.tuning);
+        job.tuning = job.tuning.overridden(self.tuning, given);
         job
     }
 }
 
-/// The parser quotes an argument that it did not expect, which may be a URL with a password.
-pub fn without_passwords(mut error: clap::Error) -> clap::Error {
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
-        if let Some(ContextValue::String(text)) = error.get(kind)
-            && let Some(at) = text.find("://")
-        {
-            error.insert(kind, ContextValue::String(format!("{}://...", &text[..at])));
-            error.remove(ContextKind::Suggested);
+fn hide(argument: Arg) -> Arg {
+    argument.hide(true)
+}
+
+pub fn parse(words: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
+    let parse = |words| Arguments::command().try_get_matches_from(words);
+    parse(words.clone()).or_else(|error| match (error.kind(), error.get(ContextKind::InvalidArg)) {
+        (ErrorKind::MissingRequiredArgument, Some(ContextValue::Strings(missing))) => {
+            let tables = missing.iter().filter(|name| name.starts_with('<')).count();
+            parse(with_tables_set_free(words, tables))
+        }
+        _ => Err(error),
+    })
+}
+
+/// `--on` and `--key` take every word that follows them. This ends their lists before the last `tables` words.
+fn with_tables_set_free(mut words: Vec<OsString>, mut tables: usize) -> Vec<OsString> {
+    for at in (0..words.len()).rev() {
+        if words[at] != "--on" && words[at] != "--key" {
+            continue;
+        }
+        let is_value = |word: &&OsString| *word == "-" || !word.as_encoded_bytes().starts_with(b"-");
+        let listed = words[at + 1..].iter().take_while(is_value).count();
+        let freed = tables.min(listed.saturating_sub(1));
+        if freed == 0 {
+            continue;
+        }
+        tables -= freed;
+        let option = words.remove(at);
+        for value in &mut words[at..at + listed - freed] {
+            *value = [option.as_os_str(), value].join("=".as_ref());
         }
     }
-    error
+    words
+}
+
+/// The parser quotes an argument that it did not expect or could not read, and that may hold a password.
+pub fn exit_with(error: &clap::Error) -> ! {
+    let shown = error.to_string();
+    let mut safe = shown.clone();
+    for (_, value) in error.context() {
+        if let ContextValue::String(text) = value {
+            safe = safe.replace(text, &lookaside::without_secrets(text));
+        }
+    }
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    // An error hides whatever secret is left in its message.
+    let safe = lookaside::Error::new(lookaside::ErrorKind::Usage, safe).to_string();
+    if safe == shown {
+        error.exit();
+    }
+    crate::tell(safe.trim_end());
+    std::process::exit(error.exit_code())
 }
 
 #[test]
 fn the_arguments_are_consistent() {
-    <Arguments as clap::CommandFactory>::command().debug_assert();
+    Arguments::command().debug_assert();
 }

@@ -3,29 +3,32 @@
 mod arguments;
 mod summary;
 
+use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use arguments::{Arguments, CacheCommand, Command, Reporting};
-use clap::{CommandFactory, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use indicatif::{HumanCount, ProgressBar};
-use lookaside::{Caches, Error, Job, Observer, Result, Stats};
+use lookaside::{Caches, Error, ErrorKind, Job, Observer, Result, Stats, Table};
 
 fn main() -> ExitCode {
     lookaside::tune_allocator();
     lookaside::silence_caught_panics();
-    let command = Arguments::try_parse().unwrap_or_else(|error| arguments::without_passwords(error).exit()).command;
+    let given = arguments::parse(std::env::args_os().collect()).unwrap_or_else(|error| arguments::exit_with(&error));
+    let command = Arguments::from_arg_matches(&given).unwrap_or_else(|error| arguments::exit_with(&error)).command;
     let commits = matches!(command, Command::Upsert { .. });
-    match execute(command) {
+    match execute(command, given.subcommand().map_or(&given, |(_, own)| own)) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever closed the pipe has seen enough; but an upsert that committed nothing is not done.
-        Err(Error::Closed) => ExitCode::from(u8::from(commits)),
+        Err(error) if error.kind() == ErrorKind::Closed => ExitCode::from(u8::from(commits)),
         Err(error) => {
             tell(&format!("error: {error}"));
-            ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+            ExitCode::from(if error.kind().is_wrong_job() { 2 } else { 1 })
         }
     }
 }
@@ -37,28 +40,36 @@ fn tell(text: &str) {
 
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
     std::io::stdout().write_all(text.as_ref()).map_err(|error| match error.kind() {
-        std::io::ErrorKind::BrokenPipe => Error::Closed,
-        _ => Error::Failed(format!("cannot write standard output: {error}")),
+        std::io::ErrorKind::BrokenPipe => Error::closed(),
+        _ => unwritable("standard output", &error),
     })
 }
 
-fn execute(command: Command) -> Result<()> {
+fn unwritable(what: impl std::fmt::Display, error: &std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, format_args!("cannot write {what}: {error}"))
+}
+
+fn execute(command: Command, given: &ArgMatches) -> Result<()> {
     match command {
         Command::Join { job, lookup, reporting } => observed(reporting, |observer| job.lookup(lookup).run(observer)),
         Command::Upsert { job, upsert, reporting } => observed(reporting, |observer| job.upsert(upsert).run(observer)),
         Command::Build { build, reporting } => observed(reporting, |observer| build.run(observer)),
         Command::Run { job, overrides, reporting } => {
-            let job = overrides.applied(Job::from_file(&job)?);
+            let job = overrides.applied(Job::from_file(&job)?, given);
             let reporting = Reporting { stats: reporting.stats.or(job.stats_file.clone()), ..reporting };
+            let commits = job.steps.iter().any(|step| matches!(step, lookaside::Step::Upsert(_)));
             match observed(reporting, |observer| job.run(observer)) {
-                Err(Error::Closed) if job.steps.iter().any(|step| matches!(step, lookaside::Step::Upsert(_))) => {
-                    Err(Error::Failed("the output was closed, so nothing was committed".into()))
+                Err(error) if commits && error.kind() == ErrorKind::Closed => {
+                    Err(Error::new(ErrorKind::Io, "the output was closed, so nothing was committed"))
                 }
                 outcome => outcome,
             }
         }
         Command::Get { name, values, output, tuning, reporting } => observed(reporting, |observer| {
-            let stats = Caches::open(&tuning)?.get(&name, &values, &output)?;
+            let mut job = Job::new(Table::Cache(name.clone()));
+            job.output = output;
+            job.check_files(observer)?;
+            let stats = Caches::open(&tuning)?.get(&name, &values, &job.output)?;
             observer.on_done.iter().try_for_each(|report| report(&stats)).map(|()| stats)
         }),
         Command::Cache { command, cache_dir } => {
@@ -71,7 +82,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Man { dir } => std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(Arguments::command(), &dir))
-            .map_err(|error| Error::Failed(format!("cannot write man pages in {}: {error}", dir.display()))),
+            .map_err(|error| unwritable(format_args!("man pages in {}", dir.display()), &error)),
     }
 }
 
@@ -88,13 +99,24 @@ fn cache(command: CacheCommand, caches: &Caches) -> Result<()> {
     }
 }
 
+fn write_stats(path: &Path, stats: &Stats) -> Result<()> {
+    let text = format!("{:#}\n", serde_json::json!(stats));
+    if path == Path::new("-") {
+        return print(text);
+    }
+    // A descriptor that the shell has opened may have the summary or the rejects in it already.
+    let is_descriptor = path.starts_with("/dev") && path.is_symlink();
+    let file = File::options().create(true).write(true).append(is_descriptor).truncate(!is_descriptor).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| unwritable(path.display(), &error))
+}
+
 /// Runs with progress on a terminal, then writes the summary and the stats.
 fn observed(reporting: Reporting, run: impl FnOnce(&Observer) -> Result<Stats>) -> Result<()> {
-    let unwritable = |path: &std::path::Path, error| Error::Failed(format!("cannot write {}: {error}", path.display()));
     if let Some(path) = &reporting.stats
         && let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty())
     {
-        folder.metadata().map_err(|error| unwritable(path, error))?;
+        Table::File(path.clone()).check_scheme()?;
+        folder.metadata().map_err(|error| unwritable(path.display(), &error))?;
     }
     let bar = if std::io::stderr().is_terminal() && !reporting.quiet {
         ProgressBar::new_spinner()
@@ -107,14 +129,19 @@ fn observed(reporting: Reporting, run: impl FnOnce(&Observer) -> Result<Stats>) 
         if !reporting.quiet {
             tell(&summary::of(stats));
         }
-        reporting.stats.iter().try_for_each(|path| {
-            std::fs::write(path, format!("{:#}\n", serde_json::json!(stats))).map_err(|error| unwritable(path, error))
-        })
+        reporting.stats.iter().try_for_each(|path| write_stats(path, stats))
+    };
+    let failure_path = report_path.clone();
+    let on_failure = move |stats: &Stats| {
+        if let Some(Err(error)) = failure_path.as_ref().map(|path| write_stats(path, stats)) {
+            tell(&format!("error: {error}"));
+        }
     };
     let on_notice = move |text: &str| for_notices.suspend(|| tell(text));
     let observer = &Observer {
         on_notice: Some(Box::new(on_notice)),
         on_done: Some(Box::new(report)),
+        on_failure: Some(Box::new(on_failure)),
         report_path,
         ..Observer::default()
     };

@@ -23,7 +23,13 @@ fn delimited_text_that_is_accepted_reads_as_the_csv_crate_reads_it() {
             if let Ok(batches) = run(dir.path(), "source = 's.csv'\ndelimiter = ','\nno-header = true")
                 && !bytes.contains(&b'\r')
             {
-                let filled = |cells: Vec<String>| cells.iter().any(|cell| !cell.trim().is_empty()).then_some(cells);
+                let width = batches[0].num_columns();
+                // One empty cell past the width is ignored.
+                let filled = |mut cells: Vec<String>| {
+                    let is_too_wide = cells.len() == width + 1;
+                    cells.pop_if(|last| is_too_wide && last.is_empty());
+                    cells.iter().any(|cell| !cell.trim().is_empty()).then_some(cells)
+                };
                 let cell = |column: &arrow_array::ArrayRef, row| {
                     arrow_cast::display::array_value_to_string(column, row).unwrap()
                 };

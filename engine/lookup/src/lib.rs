@@ -35,11 +35,12 @@ mod stats;
 mod upsert;
 
 pub use cache::admin::{CacheInfo, Caches};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use job::{CacheBuild, Job, Lookup, Step, Upsert};
 pub use lookaside_store::tune_allocator;
 use lookaside_tables::{budget, db, panics, read, table, workers, write};
-use lookaside_values::{batch, error, expr, key};
+pub use lookaside_values::secrets::hidden as without_secrets;
+use lookaside_values::{batch, convert, error, expr, key, origin, secrets, syntax, types, value};
 pub use panics::silence_caught_panics;
-pub use stats::{CacheUse, Counts, IoSummary, LookupStats, Observer, Settings, Stats};
+pub use stats::{CacheUse, Counts, IoSummary, LookupStats, Observer, Settings, Stats, Status};
 pub use table::{Batches, Table};

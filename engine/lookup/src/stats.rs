@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use lookaside_store::{Build, PageCache, StoreStats};
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::budget::Budget;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,8 +102,21 @@ pub struct Settings {
     pub concurrent_builds: usize,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    #[default]
+    Done,
+    /// The figures are those of the work that had been done by then.
+    Failed,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
+    #[serde(default)]
+    pub status: Status,
+    #[serde(default)]
+    pub error: Option<Error>,
     pub rows_in: u64,
     pub rows_out: u64,
     /// Of the whole process, as the kernel counts it.
@@ -151,7 +165,7 @@ impl Stats {
                 threads: budget.threads,
                 queue_depth: budget.disk.queue_depth(),
                 build: name(if tuning.build == Build::Auto { Build::Bulk } else { tuning.build }),
-                eviction: name(tuning.eviction),
+                eviction: name(tuning.eviction.unwrap_or_default()),
                 page_cache: name(tuning.page_cache),
                 ..self.settings
             },
@@ -188,11 +202,19 @@ pub struct Observer {
     pub on_notice: Listener<str, ()>,
     /// Told of the outcome after the commit, and before an upsert counts as finished.
     pub on_done: Listener<Stats, crate::Result<()>>,
+    /// Told how far a run came that failed. Not told of a job that names one file twice, which is never begun.
+    pub on_failure: Listener<Stats, ()>,
 }
 
 impl Observer {
     pub(crate) fn notice(&self, text: &str) {
         self.on_notice.iter().for_each(|tell| tell(text));
+    }
+
+    pub(crate) fn failed(&self, stats: Stats, error: &Error) {
+        if let Some(tell) = &self.on_failure {
+            tell(&Stats { status: Status::Failed, error: Some(error.clone()), ..stats });
+        }
     }
 
     pub(crate) fn lookup_rows_read(&self, rows: usize) {

@@ -7,7 +7,7 @@ use lookaside_store::{Config, Disk, DiskConfig, Ledger, PageSize, Reservation};
 use procfs::Current;
 
 use crate::Result;
-use crate::error::{failed, usage};
+use crate::error::{Doing, failed, usage};
 use crate::options::{ProbeMethod, Tuning};
 
 const MIB: usize = 1 << 20;
@@ -28,7 +28,7 @@ pub struct Portion {
 impl Portion {
     pub fn row_too_long(&self, place: impl std::fmt::Display) -> crate::Error {
         let cause = if self.row_bytes < MOST_ROW_BYTES { "all that --memory allows" } else { "the limit" };
-        failed!("{place}: the row is longer than {}, which is {cause}", ByteSize(self.row_bytes as u64))
+        failed!(Limit, "{place}: the row is longer than {}, which is {cause}", ByteSize(self.row_bytes as u64))
     }
 }
 
@@ -48,10 +48,14 @@ impl Budget {
         let limit_bytes = tuning.memory.0.map_or((available / 2).max(LEAST_BYTES), |size| size.0);
         let (limit, least) = (ByteSize(limit_bytes as u64), ByteSize(LEAST_BYTES as u64));
         if limit_bytes > available {
-            return Err(usage!("--memory {limit} is more than the {} that is available", ByteSize(available as u64)));
+            return Err(failed!(
+                Unavailable,
+                "--memory {limit} is more than the {} that is available",
+                ByteSize(available as u64)
+            ));
         }
         if limit_bytes < LEAST_BYTES {
-            return Err(usage!("--memory {limit} is too little; the least is {least}"));
+            return Err(failed!(Memory, "--memory {limit} is too little; the least is {least}"));
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = tuning.threads.0.map_or(cores.min(limit_bytes / (16 * MIB)), usize::from);
@@ -88,16 +92,6 @@ impl Budget {
         4 * self.portion.bytes
     }
 
-    /// Refuses cached values that one batch must hold all at once, if they are beyond a worker's share.
-    pub fn check_gathered(&self, bytes: usize) -> Result<()> {
-        let fits = bytes <= (8 * self.portion.bytes).max(2 * self.portion.row_bytes);
-        if fits {
-            Ok(())
-        } else {
-            Err(failed!("the cached values for one batch of rows do not fit in memory; raise --memory"))
-        }
-    }
-
     /// The settings for a store of about `table_bytes` that has `memory_bytes`.
     pub fn store_config(&self, table_bytes: u64, memory_bytes: usize) -> Result<Config> {
         // The page table, at 16 bytes a page, gets at most an eighth of the memory.
@@ -107,7 +101,7 @@ impl Budget {
         Ok(Config {
             page_size: PageSize::new(bytes)
                 .ok_or_else(|| usage!("--page-size must be a power of two from 4KiB to 64KiB"))?,
-            eviction: self.tuning.eviction,
+            eviction: self.tuning.eviction.unwrap_or_default(),
             index_pool_bytes: self.tuning.index_cache.0.map(|size| size.0),
             data_pool_bytes: self.tuning.data_cache.0.map(|size| size.0),
             has_reach: false,
@@ -137,6 +131,12 @@ impl Budget {
         }
         shares.sort_by_key(|share| share.0);
         Ok(shares.into_iter().map(|share| share.1).collect())
+    }
+
+    /// A file in the cache folder that has no name.
+    pub fn temporary_file(&self) -> Result<std::fs::File> {
+        self.disk.create_dir()?;
+        tempfile::tempfile_in(self.disk.dir()).doing("create a temporary file in", self.disk.dir().display())
     }
 
     /// The disk, for a cache that must be found again.

@@ -1,5 +1,6 @@
 //! Reading and writing files and databases.
 
+mod annotations;
 pub mod budget;
 pub mod compression;
 pub mod db;
@@ -12,5 +13,5 @@ pub mod write;
 
 #[cfg(test)]
 use lookaside_values::fuzz;
-use lookaside_values::{Error, Result, batch, error, key};
+use lookaside_values::{Error, Result, batch, convert, error, key, origin, secrets, syntax, types, value};
 pub use table::Table;

@@ -12,6 +12,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use parking_lot::Mutex;
 
 use crate::compression::Compression;
+use crate::error::usage;
 
 /// Arrow batches that can be read once.
 #[derive(Clone)]
@@ -62,7 +63,19 @@ impl Table {
     pub fn execute(&self, statement: &str) -> crate::Result<()> {
         let portion = crate::budget::Portion { bytes: 1 << 16, rows: 1 << 10, row_bytes: 1 << 20 };
         let mut connection = crate::db::connect(self, true, portion)?;
-        connection.execute(statement).and_then(|_| connection.execute("COMMIT")).map(drop)
+        connection.execute(statement)?;
+        connection.commit()
+    }
+
+    /// Refuses a connection string or URL of a kind that is not known, which would be taken for a file's name.
+    pub fn check_scheme(&self) -> crate::Result<()> {
+        let Self::File(path) = self else { return Ok(()) };
+        match foreign_scheme(path) {
+            Some(scheme) => Err(usage!(
+                "a table cannot be named with {scheme}; give a file, -, sqlite:FILE, postgres://... or cache:NAME"
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn is_database(&self) -> bool {
@@ -78,7 +91,7 @@ impl Table {
 
     pub fn relative_to(self, folder: &Path) -> Self {
         match self {
-            Self::File(path) => Self::File(folder.join(path)),
+            Self::File(path) if foreign_scheme(&path).is_none() => Self::File(folder.join(path)),
             Self::Sqlite(path) => Self::Sqlite(folder.join(path)),
             other => other,
         }
@@ -110,14 +123,29 @@ impl Table {
     }
 }
 
+/// The start of a text such as `mysql://...`, `jdbc:...` or `host=db password=...`, unless a file has that name.
+fn foreign_scheme(path: &Path) -> Option<String> {
+    let text = path.to_string_lossy();
+    let word_len = text.find(|c: char| !c.is_ascii_alphanumeric() && !"+.-_".contains(c))?;
+    let (word, rest) = text.split_at(word_len);
+    let is_driver = rest.starts_with(':') && ["jdbc", "odbc"].iter().any(|name| word.eq_ignore_ascii_case(name));
+    let scheme = match rest {
+        _ if rest.starts_with("://") => format!("{word}://"),
+        _ if is_driver => format!("{word}:"),
+        _ if crate::secrets::hidden(&text) != text => "a connection string of this form".into(),
+        _ => return None,
+    };
+    (!path.exists()).then_some(scheme)
+}
+
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             // A connection string in some other spelling is taken for a file.
-            Self::File(path) if !path.exists() => f.write_str(&crate::db::without_password(&path.to_string_lossy())),
+            Self::File(path) if !path.exists() => f.write_str(&crate::secrets::hidden(&path.to_string_lossy())),
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Standard => f.write_str("standard input"),
-            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::Sqlite(path) => write!(f, "sqlite:{}", crate::secrets::hidden(&path.to_string_lossy())),
             Self::Postgres(url) => f.write_str(&crate::db::postgres_identity(url)),
             Self::Cache(name) => write!(f, "cache:{name}"),
             Self::Batches(_) => f.write_str("the Arrow batches"),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use lookaside_store::in_parallel;
 use parking_lot::{Condvar, Mutex};
 
+use crate::error::failed;
 use crate::{Error, Result};
 
 /// A place that batches pass one at a time, in order. Gates are numbered from zero.
@@ -79,7 +80,7 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.order.fail(0, Error::Failed("a worker stopped unexpectedly".into()));
+            self.order.fail(0, failed!(Internal, "a worker stopped unexpectedly"));
         }
     }
 }

@@ -2,13 +2,16 @@
 
 use lookaside_store::{FORMAT_VERSION, Records, SavedCache, Scan, SharedStore, Span, StoreStats};
 
-use super::{Saved, named, would_lose_upserts};
-use crate::batch::{Batch, CellsBuilder, Column, Field, row};
+use super::layout::PartSignature;
+use super::{Definition, Saved, named, would_lose_upserts};
+use crate::batch::{Batch, CellsBuilder, Column, row};
 use crate::budget::Budget;
 use crate::error::{Doing, failed, usage};
-use crate::key::{Operand, Type, make_successor};
-use crate::options::{KeyOptions, OutputOptions, Tuning};
-use crate::write::Slot;
+use crate::key::{Matching, NULL_FIRST, Operand, make_successor, timezone};
+use crate::options::{OutputOptions, Tuning};
+use crate::origin::Origin;
+use crate::types::{Declared, Field};
+use crate::write::{Contents, Slot};
 use crate::{CacheUse, Counts, LookupStats, Result, Stats, workers};
 
 /// What a saved cache is.
@@ -67,12 +70,7 @@ impl Caches {
             table: definition.provenance.table.clone(),
             fingerprint: definition.provenance.fingerprint.clone(),
             age_seconds: definition.age().as_secs(),
-            key: definition
-                .signature
-                .key
-                .iter()
-                .map(|part| format!("{} ({})", part.column, part.read_as.name()))
-                .collect(),
+            key: definition.signature.key_names(),
             columns: definition.stored_fields().into_iter().map(|field| field.name).collect(),
             filter: definition.filter.clone(),
             holds_upserts: definition.is_only_copy(),
@@ -98,6 +96,7 @@ impl Caches {
             Ok(Some(saved)) if saved.definition.is_only_copy() => Err(would_lose_upserts(name)),
             Ok(_) => Ok(()),
             Err(error) => Err(failed!(
+                DamagedCache,
                 "{error}. It cannot say whether it holds upserted rows, so removing it needs --discard-upserts"
             )),
         })
@@ -107,8 +106,12 @@ impl Caches {
     pub fn get(&self, name: &str, values: &[String], output: &OutputOptions) -> Result<Stats> {
         let started = std::time::Instant::now();
         let saved = Saved::open_existing(&self.0, name)?;
-        let (definition, sink) =
-            (&saved.definition, crate::write::open(output, &saved.definition.stored_fields(), &self.0)?);
+        let definition = &saved.definition;
+        let zone =
+            definition.signature.key.iter().find_map(|part| part.timezone.as_deref()).map(timezone).transpose()?;
+        let contents =
+            Contents { fields: definition.stored_fields(), origin: Origin::named(format!("cache:{name}")), zone };
+        let sink = crate::write::open(output, &contents, &self.0)?;
         let store = saved.store(&self.0, self.0.divide(&[None])?.remove(0))?;
         let key = &definition.signature.key;
         let least = key.len().min(definition.equalities.max(1));
@@ -118,24 +121,7 @@ impl Caches {
         }
         let mut span = Span::default();
         for (value, part) in values.iter().zip(key) {
-            let declared = Some(Type { kind: part.read_as, format: part.format.clone() });
-            let decimal_comma = definition.fields.iter().any(|field| field.name == part.column && field.decimal_comma);
-            let options = KeyOptions {
-                trim: part.trim,
-                ignore_case: part.ignore_case,
-                timezone: part.timezone.clone(),
-                filter: None,
-            };
-            let operand =
-                Operand::alone(&[Field { declared, decimal_comma, ..Field::text(&part.column) }], 0, &options)?;
-            let cell = Column::Cells([Some(value).filter(|value| !value.is_empty())].into_iter().collect());
-            let encoded = Operand { encoding: part.encoding, ..operand }.encode(&Batch::numbered(vec![cell], 1, 1))?;
-            if let Some((_, problem)) = encoded.bad.first() {
-                return Err(usage!("{problem}"));
-            }
-            span.low.extend_from_slice(
-                Some(encoded.values.get(0)).filter(|value| !value.is_empty()).unwrap_or(&[crate::key::NULL_FIRST]),
-            );
+            span.low.extend(encoded(value, part, definition)?);
         }
         span.high.clone_from(&span.low);
         make_successor(&mut span.high, 0);
@@ -165,5 +151,23 @@ impl Caches {
             ..LookupStats::default()
         };
         Ok(Stats { rows_in: 1, rows_out: count, lookups: vec![lookup], ..Stats::default() }.completed(&self.0, started))
+    }
+}
+
+/// A value that a user has typed, as one part of a key.
+fn encoded(value: &str, part: &PartSignature, definition: &Definition) -> Result<Vec<u8>> {
+    let declared = Declared { format: part.format.clone(), ..Declared::new(part.read_as) };
+    let marks = definition.fields.iter().find(|field| field.name == part.column).map(|field| field.marks);
+    let field = Field { marks: marks.unwrap_or_default(), ..Field::declared_as(&part.column, declared) };
+    let timezone = part.timezone.as_deref().map(timezone).transpose()?;
+    let matching = Matching { trim: part.trim, ignore_case: part.ignore_case, timezone };
+    let operand =
+        Operand { encoding: part.encoding, is_padded: part.is_padded, ..Operand::alone(&[field], 0, matching) };
+    let cell = Column::single(Some(value.as_bytes()).filter(|value| !value.is_empty()));
+    let encoded = operand.encode(&Batch::numbered(vec![cell], 1, 1))?;
+    match (encoded.bad.first(), encoded.values.get(0)) {
+        (Some(bad), _) => Err(usage!("{}", bad.reason)),
+        (None, []) => Ok(vec![NULL_FIRST]),
+        (None, bytes) => Ok(bytes.to_vec()),
     }
 }

@@ -29,11 +29,24 @@ impl Provenance {
 
     pub fn without_fingerprint(input: &Input) -> Self {
         let options = &input.options;
-        let reading = serde_json::json!({
-            "table": input.db_table, "sql": input.db_sql, "format": options.format.map(|format| format as u8),
+        let mut reading = serde_json::json!({
+            "table": input.db_table, "sql": input.db_sql.as_deref().map(crate::secrets::recorded), "format": options.format.map(|format| format as u8),
             "delimiter": options.delimiter, "encoding": options.encoding.map(|encoding| encoding.name()), "null": options.null,
             "no-header": options.no_header, "skip-lines": options.skip_lines, "decimal-comma": options.decimal_comma,
         });
+        // These stand only where they are set, so that they do not change the name of a cache that has no use for them.
+        let optional = [
+            ("quote", options.quote.map(|quote| format!("{quote:?}"))),
+            ("escape", options.escape.map(|escape| escape.to_string())),
+            ("comment", options.comment.clone()),
+            ("skip-footer", options.skip_footer.map(|lines| lines.to_string())),
+            ("thousands", options.thousands.map(String::from)),
+        ];
+        for (name, value) in optional {
+            if let Some(value) = value {
+                reading[name] = value.into();
+            }
+        }
         Self { table: input.table.identity(), reading: reading.to_string(), fingerprint: None }
     }
 
@@ -75,10 +88,10 @@ impl Keeping {
     /// Why the cache must be built again, if it must.
     pub fn objection(&self, saved: &Definition, new: &Provenance, layout: &Layout) -> Option<String> {
         let old = &saved.provenance;
-        let types = |fields: &[crate::batch::Field]| {
+        let types = |fields: &[crate::types::Field]| {
             fields.iter().map(|field| (field.name.clone(), field.data_type.clone(), field.form)).collect::<Vec<_>>()
         };
-        let filtered = || layout.filter.iter().flat_map(|filter| filter.1.columns());
+
         Some(match () {
             _ if saved.upserts.is_some() => "it was a dynamic cache".into(),
             _ if old.table != new.table => format!("it was made from {}", old.table),
@@ -90,8 +103,14 @@ impl Keeping {
             }
             _ if types(&saved.fields) != types(&layout.fields) => "the table's columns changed".into(),
             _ if saved.signature != layout.signature() => "the definition of the key changed".into(),
-            _ if saved.filter.as_ref() != layout.filter.as_ref().map(|filter| &filter.0) => "the filter changed".into(),
-            _ if filtered().any(|column| saved.fields[column].declared != layout.fields[column].declared) => {
+            _ if saved.filter != layout.filter_text() => "the filter changed".into(),
+            _ if layout.type_checks.declarations().any(|declaration| !saved.checked_types.contains(&declaration)) => {
+                "it had not been checked against a --type".into()
+            }
+            _ if layout
+                .filtered_columns()
+                .any(|column| saved.fields[column].declared != layout.fields[column].declared) =>
+            {
                 "the filter's types changed".into()
             }
             _ => format!(

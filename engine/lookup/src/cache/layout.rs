@@ -6,12 +6,15 @@ use lookaside_store::{LoadBatch, Reach};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::batch::{Batch, Field, Names, row};
+use crate::batch::{Batch, row};
+use crate::convert::Checks;
 use crate::error::failed;
 use crate::expr::{Expression, Scope};
-use crate::key::{Kind, MOST_KEY_BYTES, NULL_FIRST, NULL_LAST, Operand};
+use crate::key::{Encoded, Inexact, MOST_KEY_BYTES, NULL_FIRST, NULL_LAST, Operand};
 use crate::options::KeyOptions;
-use crate::read::Origin;
+use crate::origin::Origin;
+use crate::secrets::recorded;
+use crate::types::{Field, Kind, Names};
 
 /// What becomes of a lookup row with a null in some column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +43,19 @@ pub struct PartSignature {
     pub ignore_case: bool,
     pub timezone: Option<String>,
     pub on_null: OnNull,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inexact: Option<Inexact>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_padded: bool,
+}
+
+impl PartSignature {
+    /// Whether the two differ only in how exactly they read the column, so that rows may be moved from one to the other.
+    fn is_refined_by(&self, new: &Self) -> bool {
+        let has_new_kind = self.read_as == Kind::Text && matches!(new.read_as, Kind::Uuid | Kind::Binary | Kind::Time);
+        let is_otherwise_equal = Self { inexact: new.inexact, is_padded: new.is_padded, ..self.clone() } == *new;
+        self.column == new.column && (has_new_kind || is_otherwise_equal)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +63,24 @@ pub struct Signature {
     pub key: Vec<PartSignature>,
     pub checks: Vec<PartSignature>,
     pub reach: Option<(usize, bool)>,
+}
+
+impl Signature {
+    pub fn is_refined_by(&self, new: &Self) -> bool {
+        self.key.len() == new.key.len() && self.key.iter().zip(&new.key).all(|(old, new)| old.is_refined_by(new))
+    }
+
+    /// Each part of the key as `COLUMN (TYPE)`.
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|part| format!("{} ({})", part.column, part.read_as.name())).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct Filter {
+    /// As a saved cache records it.
+    pub text: String,
+    pub expression: Arc<Expression>,
 }
 
 #[derive(Clone)]
@@ -64,7 +98,9 @@ pub struct Layout {
     pub reach: Option<(usize, bool)>,
     /// The columns that follow them in a row.
     pub stored: Vec<usize>,
-    pub filter: Option<(String, Arc<Expression>)>,
+    pub filter: Option<Filter>,
+    /// The declared types of the columns that are not compared.
+    pub type_checks: Checks,
 }
 
 /// The first bytes of an encoded bound, such that a bound that admits more has no smaller reach.
@@ -87,16 +123,32 @@ impl Layout {
             reach: None,
             stored,
             filter: None,
+            type_checks: Checks::default(),
         }
     }
 
     pub fn filtered(self, options: &KeyOptions, names: &Names) -> Result<Self> {
-        let scope = Scope { fields: &self.fields, names, timezone: crate::key::timezone(options)?, lookups: None };
-        let filter = options
-            .filter
-            .as_ref()
-            .map(|text| scope.compile(text, "--filter").map(|filter| (text.clone(), filter.into())));
-        Ok(Self { filter: filter.transpose()?, ..self })
+        let Some(text) = &options.filter else { return Ok(self) };
+        let scope = Scope { fields: &self.fields, names, timezone: options.matching()?.timezone, lookups: None };
+        let expression = scope.compile(text, "--filter")?.into();
+        Ok(Self { filter: Some(Filter { text: recorded(text), expression }), ..self })
+    }
+
+    pub fn filter_text(&self) -> Option<String> {
+        self.filter.as_ref().map(|filter| filter.text.clone())
+    }
+
+    /// The columns that the filter reads.
+    pub fn filtered_columns(&self) -> impl Iterator<Item = usize> {
+        self.filter.iter().flat_map(|filter| filter.expression.columns())
+    }
+
+    /// Has every row checked against the declared types. A column that is compared is checked as it is encoded.
+    pub fn check_declared_types(&mut self) {
+        let compared: Vec<_> =
+            self.key[..self.compared].iter().chain(&self.checks).map(|part| part.operand.column).collect();
+        self.type_checks =
+            Checks::new(&self.fields, (0..self.fields.len()).filter(|column| !compared.contains(column)));
     }
 
     /// Whether the equalities make up the whole key.
@@ -110,13 +162,19 @@ impl Layout {
 
     pub fn signature(&self) -> Signature {
         let sign = |Part { operand, on_null }: &Part| PartSignature {
-            column: operand.field.name.clone(),
-            read_as: operand.read_as,
+            column: operand.field().name.clone(),
+            read_as: operand.kind(),
             encoding: operand.encoding,
-            format: operand.field.declared.as_ref().and_then(|declared| declared.format.clone()),
-            trim: operand.trim && operand.encoding == Kind::Text,
-            ignore_case: operand.ignore_case && operand.encoding == Kind::Text,
-            timezone: operand.timezone.filter(|_| operand.encoding == Kind::Timestamp).map(|zone| zone.to_string()),
+            format: operand.field().declared.as_ref().and_then(|declared| declared.format.clone()),
+            trim: operand.matching.trim && operand.encoding == Kind::Text,
+            ignore_case: operand.matching.ignore_case && operand.encoding == Kind::Text,
+            timezone: operand
+                .matching
+                .timezone
+                .filter(|_| operand.encoding == Kind::Timestamp)
+                .map(|zone| zone.to_string()),
+            inexact: operand.inexact,
+            is_padded: operand.is_padded,
             on_null: *on_null,
         };
         Signature {
@@ -134,23 +192,26 @@ impl Layout {
 
     /// The columns that must be read.
     pub fn needed(&self) -> Vec<usize> {
-        let filtered = self.filter.iter().flat_map(|filter| filter.1.columns());
-        let all = self.parts().map(|part| part.operand.column).chain(self.stored.iter().copied()).chain(filtered);
+        let parts = self.parts().map(|part| part.operand.column);
+        let all =
+            parts.chain(self.stored.iter().copied()).chain(self.filtered_columns()).chain(self.type_checks.columns());
         Vec::from_iter(std::collections::BTreeSet::from_iter(all))
     }
 
     /// Replaces what `out` holds.
     pub fn encode(&self, batch: &Batch, origin: &Origin, out: &mut LoadBatch) -> Result<()> {
         out.clear();
-        let filtered =
-            self.filter.as_ref().map(|filter| batch.take(&filter.1.select(batch, origin, None)?)).transpose()?;
+        batch.check_none_bad(origin)?;
+        let filtered = match &self.filter {
+            Some(filter) => Some(batch.take(&filter.expression.select(batch, origin, None)?)?),
+            None => None,
+        };
         let batch = filtered.as_ref().unwrap_or(batch);
         let parts: Vec<_> = self.parts().map(|part| Ok((part.operand.encode(batch)?, part))).collect::<Result<_>>()?;
-        let is_compared = |&(at, _): &(usize, _)| at < self.compared || at >= self.key.len();
-        if let Some((row, problem)) =
-            parts.iter().enumerate().filter(is_compared).filter_map(|part| part.1.0.bad.first()).min()
-        {
-            return Err(failed!("{}: {problem}", origin.at(batch.lines[*row])));
+        let compared = parts[..self.compared].iter().chain(&parts[self.key.len()..]);
+        let mistyped = self.type_checks.bad_rows(batch)?;
+        if let Some(bad) = compared.filter_map(|(encoded, _)| encoded.bad.first()).chain(&mistyped).min() {
+            return Err(batch.failure(bad, origin));
         }
         let stored: Vec<_> = self.stored.iter().map(|&column| batch.columns[column].cells()).collect::<Result<_>>()?;
         let (key, checks) = parts.split_at(self.key.len());
@@ -158,16 +219,18 @@ impl Layout {
         let nullable = if has_nulls { &parts[..] } else { &[] };
         for row in 0..batch.len() {
             let nulls = || nullable.iter().filter(|(encoded, _)| encoded.values.get(row).is_empty()).map(|part| part.1);
-            if nulls().any(|part| part.on_null == OnNull::Drop) {
+            let is_unordered = nullable.iter().any(|(encoded, _)| encoded.unordered.binary_search(&row).is_ok());
+            if is_unordered || nulls().any(|part| part.on_null == OnNull::Drop) {
                 continue;
             }
             if let Some(part) = nulls().find(|part| part.on_null == OnNull::Fail) {
-                let (place, name) = (origin.at(batch.lines[row]), &part.operand.field.name);
+                let (place, name) = (origin.at(batch.lines[row]), &part.operand.field().name);
                 return Err(failed!(
+                    Data,
                     "{place}: the range column {name:?} is null; say what that means with --null-bounds open (no bound) or --null-bounds skip"
                 ));
             }
-            fn value<'a>((encoded, part): &'a (crate::key::Encoded, &Part), row: usize) -> &'a [u8] {
+            fn value<'a>((encoded, part): &'a (Encoded, &Part), row: usize) -> &'a [u8] {
                 match encoded.values.get(row) {
                     [] if part.on_null == OnNull::Last => &[NULL_LAST],
                     [] => &[NULL_FIRST],
@@ -179,7 +242,7 @@ impl Layout {
                 && key[..self.compared].iter().map(|part| value(part, row).len().saturating_sub(2)).sum::<usize>()
                     > MOST_KEY_BYTES
             {
-                return Err(failed!("{}: the key is over the limit of 8 KiB", origin.at(batch.lines[row])));
+                return Err(failed!(Limit, "{}: the key is over the limit of 8 KiB", origin.at(batch.lines[row])));
             }
             out.keys.end_record();
             checks.iter().for_each(|part| row::put(out.rows.open(), Some(value(part, row))));

@@ -19,7 +19,7 @@ use crate::job::Context;
 use crate::options::{DbSort, ProbeMethod};
 use crate::read::{Input, Origin, Pieces, Reader};
 use crate::stats::CacheUse;
-use crate::{Error, Result, workers};
+use crate::{Error, ErrorKind, Result, workers};
 
 /// Gives a loader all the table's rows, and returns the threads' buffers for it to finish with.
 pub fn load(
@@ -164,7 +164,7 @@ impl Cache {
         };
         let reader = self.reader.lock().take().map_or_else(reopen, Ok)?;
         if !reader.fields.iter().map(|field| &field.name).eq(layout.fields.iter().map(|field| &field.name)) {
-            return Err(crate::error::failed!("{} changed while it was being read; run again", reader.origin.name));
+            return Err(crate::error::failed!(Io, "{} changed while it was being read; run again", reader.origin.name));
         }
         let needed = layout.needed();
         let pieces = match (reader.database, self.db_sort) {
@@ -189,9 +189,10 @@ impl Cache {
                 .map_or(Ok(saved), |reason| Err(Some(reason)))),
             Ok(None) => Ok(Err(None)),
             Err(_) if options.recache && options.discard_upserts => Ok(Err(Some("it was damaged".to_owned()))),
-            Err(error) if options.recache && error.is_damaged_cache() => {
-                Err(crate::error::failed!("{error} --discard-upserts, since it cannot say whether it holds any"))
-            }
+            Err(error) if options.recache && error.kind() == ErrorKind::DamagedCache => Err(crate::error::failed!(
+                DamagedCache,
+                "{error} --discard-upserts, since it cannot say whether it holds any"
+            )),
             Err(error) => Err(error),
         };
         let first = Saved::open(context.budget, name);

@@ -7,10 +7,11 @@ use lookaside_store::{Reservation, SavedCache, Snapshot, Store};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, Signature};
-use crate::batch::{Batch, CellsBuilder, Field, row};
+use crate::batch::{Batch, CellsBuilder, row};
 use crate::budget::Budget;
-use crate::error::{Doing, failed, usage};
+use crate::error::{ErrorKind, FailingAs, failed, usage};
 use crate::read::{Reader, pushed};
+use crate::types::{Declared, Field};
 use crate::{Error, Result};
 
 /// Which table a cache was made from, and in what state that was.
@@ -47,9 +48,17 @@ pub struct Definition {
     /// For each part, the sorts of timestamp among its values.
     pub zones: Vec<u8>,
     pub upserts: Option<Upserts>,
+    /// The columns outside the conditions that were checked against a declared type, by name.
+    #[serde(default)]
+    pub checked_types: Vec<(String, Declared)>,
+    /// The edition of the rules by which `fields` were told from the table. Under other rules they may differ.
+    #[serde(default)]
+    pub typing_edition: u32,
 }
 
 impl Definition {
+    pub const TYPING_EDITION: u32 = 1;
+
     pub fn new(layout: &Layout, provenance: Provenance, built_at: SystemTime) -> Self {
         Self {
             provenance,
@@ -58,9 +67,11 @@ impl Definition {
             stored: layout.stored.clone(),
             signature: layout.signature(),
             equalities: layout.equalities,
-            filter: layout.filter.as_ref().map(|filter| filter.0.clone()),
+            filter: layout.filter_text(),
             zones: layout.parts().map(|part| part.operand.zones.seen()).collect(),
             upserts: None,
+            checked_types: layout.type_checks.declarations().collect(),
+            typing_edition: Self::TYPING_EDITION,
         }
     }
 
@@ -86,10 +97,11 @@ pub fn named(budget: &Budget, name: &str) -> Result<SavedCache> {
     if name.is_empty()
         || name.len() > 200
         || name.starts_with('.')
+        || crate::secrets::hidden(name) != name
         || name.contains(|c: char| c == '/' || c == '\\' || c.is_control())
     {
         return Err(usage!(
-            "{name:?} cannot name a cache: a name has no slash, does not start with a dot, and has 1 to 200 bytes"
+            "{name:?} cannot name a cache: a name has no slash or password, does not start with a dot, and has 1 to 200 bytes"
         ));
     }
     Ok(SavedCache::new(budget.lasting_disk()?, name))
@@ -112,10 +124,13 @@ pub struct Saved {
 impl Saved {
     pub fn of(name: &str, snapshot: Option<Snapshot>) -> Result<Option<Self>> {
         let Some(snapshot) = snapshot else { return Ok(None) };
-        let definition: Definition =
-            serde_json::from_slice(&snapshot.definition()?).doing("understand the cache", name)?;
+        let definition: Definition = serde_json::from_slice(&snapshot.definition()?).failing_as(
+            ErrorKind::Data,
+            "understand the cache",
+            name,
+        )?;
         if definition.stored.is_empty() || definition.stored.iter().any(|&column| column >= definition.fields.len()) {
-            return Err(failed!("the definition of the cache {name:?} is damaged"));
+            return Err(failed!(DamagedCache, "the definition of the cache {name:?} is damaged"));
         }
         Ok(Some(Self { name: name.into(), snapshot, definition: definition.into() }))
     }
@@ -127,6 +142,7 @@ impl Saved {
     pub fn open_existing(budget: &Budget, name: &str) -> Result<Self> {
         let missing = || {
             failed!(
+                Io,
                 "there is no cache {name:?} in {}; `lookaside cache list` shows those there are",
                 budget.disk.dir().display()
             )
@@ -159,7 +175,7 @@ impl Saved {
                         .chain(std::iter::repeat(None))
                         .take(width)
                         .for_each(|cell| cells.push(cell));
-                    if cells.bytes.len() + 8 * cells.spans.len() >= portion.bytes { flush(&mut cells) } else { Ok(()) }
+                    if cells.memory_bytes() >= portion.bytes { flush(&mut cells) } else { Ok(()) }
                 })?;
                 flush(&mut cells)
             }))

@@ -1,6 +1,7 @@
 //! Job files. A key is an option's name, so each goes through the command line's own parser.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 use toml::Spanned;
@@ -9,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Job, Lookup, Step, Upsert};
 use crate::error::{Doing, usage};
 use crate::options::{self, Condition, Operator, ReadOptions};
+use crate::syntax::quoted_name;
 use crate::{Result, Table};
 
 struct File<'a> {
@@ -27,6 +29,8 @@ struct Entry {
 struct Section<'a> {
     file: &'a File<'a>,
     entries: Vec<Entry>,
+    /// The keys that have been asked for.
+    known: BTreeSet<String>,
     at: usize,
 }
 
@@ -49,7 +53,7 @@ impl File<'_> {
             // As in type = { day = "date" }.
             DeValue::Table(pairs) => {
                 let pair = |(key, value): (&Spanned<toml::de::DeString>, _)| {
-                    Ok(format!("{}={}", crate::db::identifier(key.get_ref()), self.texts(value)?.concat()))
+                    Ok(format!("{}={}", quoted_name(key.get_ref()), self.texts(value)?.concat()))
                 };
                 pairs.iter().map(pair).collect::<Result<_>>()?
             }
@@ -61,7 +65,8 @@ impl File<'_> {
         let entries = entries.map(|(key, value)| {
             Ok(Entry { key: key.get_ref().to_string(), values: self.texts(value)?, at: key.span().start })
         });
-        Ok(Section { file: self, entries: entries.collect::<Result<_>>()?, at })
+        let known = except.iter().map(|key| format!("[[{key}]]")).collect();
+        Ok(Section { file: self, entries: entries.collect::<Result<_>>()?, known, at })
     }
 }
 
@@ -71,6 +76,7 @@ impl Section<'_> {
     }
 
     fn take(&mut self, key: &str) -> Option<Entry> {
+        self.known.insert(key.into());
         self.entries.iter().position(|entry| entry.key == key).map(|index| self.entries.remove(index))
     }
 
@@ -80,12 +86,12 @@ impl Section<'_> {
         value.map(Some).ok_or_else(|| self.wrong(entry.at, format!("{key} must be {what}")))
     }
 
-    fn required(&mut self, key: &str) -> Result<String> {
-        self.take_one(key, "one text")?.ok_or_else(|| self.wrong(self.at, format!("{key} is missing")))
+    fn required(&self, key: &str, value: Option<String>) -> Result<String> {
+        value.ok_or_else(|| self.wrong(self.at, format!("{key} is missing")))
     }
 
-    /// Takes the entries that are options of `T`.
-    fn take_options<T: Args>(&mut self, positional: Option<String>) -> Result<T> {
+    /// Takes the entries that are options of `T`, as arguments.
+    fn take_arguments<T: Args>(&mut self) -> Result<Vec<String>> {
         let (command, mut arguments) = (options::command::<T>(), Vec::new());
         for argument in command.get_arguments() {
             let Some(entry) = argument.get_long().and_then(|long| self.take(long)) else { continue };
@@ -105,38 +111,42 @@ impl Section<'_> {
                 _ => arguments.extend(own),
             }
         }
-        arguments.extend(positional.into_iter().flat_map(|value| ["--".into(), value]));
-        options::parse(arguments).map_err(|error| {
-            match self.entries.iter().find(|entry| {
-                !["format", "delimiter", "encoding", "null", "no-header", "skip-lines", "type", "decimal-comma"]
-                    .contains(&&entry.key[..])
-            }) {
-                Some(entry) => self.wrong(entry.at, format!("unknown key {:?}", entry.key)),
-                None => self.wrong(self.at, options::complaint(&error)),
-            }
-        })
+        Ok(arguments)
     }
 
-    fn finish(self) -> Result<()> {
-        self.entries.first().map_or(Ok(()), |entry| Err(self.wrong(entry.at, format!("unknown key {:?}", entry.key))))
+    /// Fails if an entry is left. This comes before any complaint about what is missing, which may be misspelt.
+    fn check_all_known(&self) -> Result<()> {
+        let Some(entry) = self.entries.first() else { return Ok(()) };
+        let known = Vec::from_iter(self.known.iter().map(String::as_str)).join(", ");
+        Err(self.wrong(entry.at, format!("unknown key {:?}; the keys here are {known}", entry.key)))
+    }
+
+    fn parse<T: Args>(&self, mut arguments: Vec<String>, positional: Option<String>) -> Result<T> {
+        arguments.extend(positional.into_iter().flat_map(|value| ["--".into(), value]));
+        options::parse(arguments).map_err(|error| self.wrong(self.at, options::complaint(&error)))
     }
 
     fn lookup(mut self, folder: &Path) -> Result<Step> {
-        let (name, args) = (self.take_one("name", "one text")?, self.take("args"));
-        let (prebuild, is_dynamic) =
-            (self.take_one("prebuild", "true or false")?, self.take_one("dynamic", "true or false")?);
-        let rebase = |path: Option<std::path::PathBuf>| path.map(|path| folder.join(path));
-        if is_dynamic != Some(true) {
-            let table = self.required("table")?;
-            let (mut lookup, read): (Lookup, ReadOptions) = (self.take_options(Some(table))?, self.take_options(None)?);
-            lookup.table_options.read.0 = lookup.table_options.read.0.or(&read);
-            lookup.options.rejects = rebase(lookup.options.rejects);
-            let (table, args) = (lookup.table.relative_to(folder), args.map(|entry| entry.values));
-            return self
-                .finish()
-                .map(|()| Step::Lookup(Lookup { table, name, types: read.types, args, prebuild, ..lookup }.into()));
+        let name = self.take_one("name", "one text")?;
+        let prebuild = self.take_one("prebuild", "true or false")?;
+        if self.take_one("dynamic", "true or false")? == Some(true) {
+            return Ok(Step::Upsert(Upsert { name, ..self.upsert(folder)? }.into()));
         }
-        if let Some(args) = args {
+        let args = self.take("args").map(|entry| entry.values);
+        let table = self.take_one("table", "one text")?;
+        let own = self.take_arguments::<Lookup>()?;
+        let reading = self.take_arguments::<ReadOptions>()?;
+        self.check_all_known()?;
+        let mut lookup: Lookup = self.parse(own, Some(self.required("table", table)?))?;
+        let read: ReadOptions = self.parse(reading, None)?;
+        lookup.table_options.read.0 = lookup.table_options.read.0.or(&read);
+        lookup.options.rejects = lookup.options.rejects.map(|path| report_path(folder, path));
+        let table = lookup.table.relative_to(folder);
+        Ok(Step::Lookup(Lookup { table, name, types: read.types, args, prebuild, ..lookup }.into()))
+    }
+
+    fn upsert(mut self, folder: &Path) -> Result<Upsert> {
+        if let Some(args) = self.entries.iter().find(|entry| entry.key == "args") {
             return Err(self.wrong(args.at, "a dynamic lookup cannot be unconnected; remove args or dynamic"));
         }
         // The names that a static lookup uses serve too.
@@ -144,26 +154,37 @@ impl Section<'_> {
         self.entries.extend(table);
         if let Some(on) = self.take("on") {
             let column = |text: &String| {
-                text.parse().ok().filter(|on: &Condition| on.operator == Operator::Equal && on.source == on.lookup)
+                let on: Condition = text.parse().ok()?;
+                (on.operator == Operator::Equal && on.source == on.lookup).then(|| quoted_name(&on.source))
             };
-            let values = on
-                .values
-                .iter()
-                .map(|text| column(text).map(|on| crate::db::identifier(&on.source)))
-                .collect::<Option<_>>();
-            let values = values.ok_or_else(|| {
+            let values = on.values.iter().map(column).collect::<Option<_>>().ok_or_else(|| {
                 self.wrong(on.at, "a dynamic lookup matches equal columns of one name; list them as key")
             })?;
             self.entries.push(Entry { key: "key".into(), values, at: on.at });
         }
-        let (mut upsert, read): (Upsert, ReadOptions) = (self.take_options(None)?, self.take_options(None)?);
+        let own = self.take_arguments::<Upsert>()?;
+        let reading = self.take_arguments::<ReadOptions>()?;
+        self.check_all_known()?;
+        let mut upsert: Upsert = self.parse(own, None)?;
+        let read: ReadOptions = self.parse(reading, None)?;
         upsert.table_options.read.0 = upsert.table_options.read.0.or(&read);
-        upsert.options.rejects = rebase(upsert.options.rejects);
-        [&mut upsert.options.from, &mut upsert.options.target]
-            .into_iter()
-            .for_each(|table| *table = table.take().map(|table| table.relative_to(folder)));
-        self.finish().map(|()| Step::Upsert(Upsert { name, types: read.types, ..upsert }.into()))
+        upsert.options.rejects = upsert.options.rejects.map(|path| report_path(folder, path));
+        upsert.options.from = upsert.options.from.map(|table| table.relative_to(folder));
+        upsert.options.target = upsert.options.target.map(|table| table.relative_to(folder));
+        Ok(Upsert { types: read.types, ..upsert })
     }
+
+    fn column(mut self) -> Result<Step> {
+        let name = self.take_one("name", "one text")?;
+        let value = self.take_one("value", "one text")?;
+        self.check_all_known()?;
+        Ok(Step::Column { name: self.required("name", name)?, value: self.required("value", value)? })
+    }
+}
+
+/// Where rejects or stats go. `-` stays standard output, and a URL stays as it is, to be refused.
+fn report_path(folder: &Path, path: PathBuf) -> PathBuf {
+    if path == Path::new("-") || Table::File(path.clone()).check_scheme().is_err() { path } else { folder.join(path) }
 }
 
 impl Job {
@@ -181,10 +202,15 @@ impl Job {
             usage!("{}: {}", file.place(error.span().map_or(0, |span| span.start)), error.message())
         })?;
         let mut top = file.section(document.get_ref(), 0, &["lookup", "column"])?;
-        let source = top.required("source")?;
-        let mut job: Self = top.take_options(Some(source))?;
-        job.stats_file = top.take_one::<String>("stats", "one path")?.map(|path| folder.join(path));
-        top.finish()?;
+        let source = top.take_one("source", "one text")?;
+        let stats_file = top.take_one("stats", "one path")?;
+        let timezone = top.take_one("timezone", "one text")?;
+        let arguments = top.take_arguments::<Self>()?;
+        top.check_all_known()?;
+        let mut job: Self = top.parse(arguments, Some(top.required("source", source)?))?;
+        job.stats_file = stats_file.map(|path| report_path(folder, path));
+        job.timezone = timezone;
+        job.file = Some(path.into());
         job.source = job.source.relative_to(folder);
         job.output.output = job.output.output.map(|table: Table| table.relative_to(folder));
         [&mut job.tuning.cache_dir, &mut job.tuning.cache_disk]
@@ -198,18 +224,13 @@ impl Job {
         {
             let misshapen = || usage!("{}: write each as [[{}]]", file.place(kind.span().start), kind.get_ref());
             for item in value.get_ref().as_array().ok_or_else(misshapen)?.iter() {
-                let mut section =
-                    file.section(item.get_ref().as_table().ok_or_else(misshapen)?, item.span().start, &[])?;
+                let section = file.section(item.get_ref().as_table().ok_or_else(misshapen)?, item.span().start, &[])?;
                 if kind.get_ref() == "lookup" {
                     steps.push((section.at, section.lookup(folder)?));
                 } else {
                     let at =
                         section.entries.iter().find(|entry| entry.key == "value").map_or(section.at, |entry| entry.at);
-                    steps.push((
-                        at,
-                        Step::Column { name: section.required("name")?, value: section.required("value")? },
-                    ));
-                    section.finish()?;
+                    steps.push((at, section.column()?));
                 }
             }
         }

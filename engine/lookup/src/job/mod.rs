@@ -1,9 +1,14 @@
 //! What a user asks for, and the state that its steps share while it runs.
 
+mod build;
+mod commit;
 mod conflicts;
+mod declarations;
 mod file;
+mod pipeline;
 mod plan;
 mod rejects;
+mod report;
 mod run;
 mod tables;
 
@@ -14,6 +19,7 @@ use clap::Args;
 use parking_lot::Mutex;
 pub(crate) use rejects::Rejects;
 
+use crate::batch::Batch;
 use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::error::usage;
@@ -119,18 +125,34 @@ pub struct Job {
     pub tuning: Tuning,
     #[arg(skip)]
     pub steps: Vec<Step>,
+    /// The zone of timestamps that have none, for the output and for each step that names no other.
+    #[arg(skip)]
+    pub timezone: Option<String>,
     /// Where a job file asks for the stats to go. Writing them is left to the caller.
     #[arg(skip)]
     pub stats_file: Option<std::path::PathBuf>,
     /// Where each step stands in a job file, for messages.
     #[arg(skip)]
     places: Vec<String>,
+    /// The job file, if it came from one.
+    #[arg(skip)]
+    file: Option<std::path::PathBuf>,
 }
 
 impl Job {
     pub fn new(source: Table) -> Self {
-        let (output, read, source_options, tuning, steps, stats_file, places) = Default::default();
-        Self { source, output, read, source_options, tuning, steps, stats_file, places }
+        Self {
+            source,
+            output: OutputOptions::default(),
+            read: ReadOptions::default(),
+            source_options: SourceOptions::default(),
+            tuning: Tuning::default(),
+            steps: Vec::new(),
+            timezone: None,
+            stats_file: None,
+            places: Vec::new(),
+            file: None,
+        }
     }
 
     pub fn lookup(mut self, lookup: Lookup) -> Self {
@@ -141,6 +163,11 @@ impl Job {
     pub fn upsert(mut self, upsert: Upsert) -> Self {
         self.steps.push(Step::Upsert(upsert.into()));
         self
+    }
+
+    /// Refuses a job whose output, rejects or stats would overwrite another of its files. Every run starts with this.
+    pub fn check_files(&self, observer: &Observer) -> Result<()> {
+        conflicts::check(self, observer, true)
     }
 
     /// Writes the rows where [`Self::output`] says.
@@ -191,7 +218,7 @@ pub struct CacheBuild {
 impl CacheBuild {
     /// Does nothing if the cache is up to date.
     pub fn run(&self, observer: &Observer) -> Result<Stats> {
-        run::build(self, observer)
+        build::build(self, observer)
     }
 }
 
@@ -203,6 +230,9 @@ pub(crate) struct Part<'a> {
     pub gate: Gate,
     pub is_last: bool,
 }
+
+/// Takes a part of a batch on to the next step, and is told whether that is the last part.
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(Batch, bool) -> Result<()>;
 
 pub(crate) struct Context<'a> {
     pub budget: &'a Budget,
@@ -216,14 +246,15 @@ pub(crate) struct Context<'a> {
 
 impl Context<'_> {
     pub fn note(&self, note: String) {
-        self.notes.lock().push(note);
+        self.notes.lock().push(crate::secrets::hidden_in_prose(&note));
     }
 
     pub fn note_skipped_lines(&self, origin: &Origin) {
         match origin.skipped_lines.swap(0, Relaxed) {
             0 => {}
-            1 => self.note(format!("skipped 1 line of {} (a title or an empty row)", origin.name)),
-            lines => self.note(format!("skipped {lines} lines of {} (titles and empty rows)", origin.name)),
+            1 => self.note(format!("skipped 1 line of {} (a title, comment, footer or empty row)", origin.name)),
+            lines => self
+                .note(format!("skipped {lines} lines of {} (titles, comments, footers and empty rows)", origin.name)),
         }
     }
 }

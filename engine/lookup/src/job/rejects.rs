@@ -3,11 +3,13 @@ use std::path::Path;
 use arrow_schema::DataType;
 
 use super::Part;
-use crate::batch::{Batch, Column, Field, Names};
+use crate::batch::{Batch, Column};
 use crate::budget::Budget;
 use crate::error::usage;
 use crate::options::{OnBadRow, OutputOptions};
-use crate::write::{Sink, Slot};
+use crate::origin::Origin;
+use crate::types::{Field, Names};
+use crate::write::{Contents, Sink, Slot};
 use crate::{Result, Table};
 
 /// The rows that one step missed or could not read.
@@ -28,9 +30,14 @@ impl Rejects {
                 .find(|name| !names.has_exactly(name))
                 .unwrap_or_default()
         };
-        let fields = [fields, &[Field::written(free("line"), DataType::Int64), Field::text(free("reason"))]].concat();
-        let output = OutputOptions { output: Some(Table::File(path.into())), ..OutputOptions::default() };
-        crate::write::open(&output, &fields, budget).map(|sink| Some(Self(sink)))
+        // A row may be here just because its value is not of the declared type.
+        let as_read = fields.iter().map(|field| Field { declared: None, ..field.clone() });
+        let added = [Field::written(free("line"), DataType::Int64), Field::text(free("reason"))];
+        let contents =
+            Contents { fields: as_read.chain(added).collect(), origin: Origin::named("the source"), zone: None };
+        let table = if path == Path::new("-") { Table::Standard } else { Table::File(path.into()) };
+        let output = OutputOptions { output: Some(table), ..OutputOptions::default() };
+        Ok(Some(Self(crate::write::open(&output, &contents, budget)?)))
     }
 
     pub fn write<'a>(

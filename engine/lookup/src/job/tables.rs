@@ -4,13 +4,14 @@ use std::sync::OnceLock;
 
 use super::Lookup;
 use super::plan::Planner;
-use crate::batch::{Field, Names};
 use crate::budget::Budget;
-use crate::cache::{Cache, Keeping, Layout, Provenance, Saved};
+use crate::cache::{Cache, Definition, Keeping, Layout, Provenance, Saved};
 use crate::error::usage;
 use crate::lookup::{self, Circumstances, Plan, Side, Uncached};
 use crate::options::Mode;
+use crate::origin::Role;
 use crate::read::{Input, Origin, Reader};
+use crate::types::{Field, Names};
 use crate::{Result, Table};
 
 /// What is known of a lookup table before any of its rows is read.
@@ -75,12 +76,14 @@ impl Planner<'_> {
         let database = known.reader.as_ref().and_then(|reader| reader.database.clone());
         self.databases.extend(database.clone());
         let database = database.filter(|_| !lookup.is_kept());
-        let uncached = database.map(|database| Uncached::plan(database, &plan, &lookup.options)).transpose()?.flatten();
+        let uncached =
+            database.map(|database| Uncached::plan(database, &plan, &layout, &lookup.options)).transpose()?.flatten();
         let may_stay_uncached = uncached.as_ref().is_some_and(|uncached| uncached.suits(self.source_rows));
 
         let cache = self.place(lookup, known, &layout)?;
         let placed = &mut self.caches[cache];
         placed.layout.store_too(layout.stored.iter().copied());
+        placed.layout.type_checks.extend(&layout.type_checks);
         placed.users += 1;
         placed.is_called |= lookup.args.is_some();
         placed.prebuild |= lookup.prebuild.unwrap_or(lookup.args.is_none()) && !may_stay_uncached;
@@ -96,7 +99,7 @@ impl Planner<'_> {
             options: options.read.0.or(&self.job.read),
             db_table: options.lookup_table.clone(),
             db_sql: options.lookup_sql.clone(),
-            role: "lookup",
+            role: Role::Lookup,
         };
         let mut provenance =
             if lookup.is_kept() { Provenance::of(&input)? } else { Provenance::without_fingerprint(&input) };
@@ -118,7 +121,8 @@ impl Planner<'_> {
             lookup.cache.cache.as_ref().filter(|_| provenance.fingerprint.is_some() && !lookup.cache.recache);
         let kept = kept_name
             .and_then(|name| Saved::open(budget, name).ok()?)
-            .filter(|saved| saved.definition.provenance == provenance);
+            .filter(|saved| saved.definition.provenance == provenance)
+            .filter(|saved| saved.definition.typing_edition == Definition::TYPING_EDITION);
         let sibling = self.caches.iter().find(|cache| is_of(cache, &provenance) && !lookup.table.is_database());
         let columns = sibling.map(|cache| &cache.layout.fields).or(kept.as_ref().map(|saved| &saved.definition.fields));
         let (mut fields, reader) = match (&snapshot, columns) {
@@ -139,8 +143,7 @@ impl Planner<'_> {
     /// Finds the cache that another lookup has for the same table, key and filter, or else adds one.
     fn place(&mut self, lookup: &Lookup, known: Known, layout: &Layout) -> Result<usize> {
         let Known { input, provenance, origin, mut reader, snapshot, kept, .. } = known;
-        let definition_of =
-            |layout: &Layout| (layout.signature(), layout.filter.as_ref().map(|filter| filter.0.clone()));
+        let definition_of = |layout: &Layout| (layout.signature(), layout.filter_text());
         let definition = definition_of(layout);
         let own_name =
             || provenance.cache_name(&input.db_table.clone().unwrap_or(lookup.table.short_name()), &definition);
@@ -158,8 +161,13 @@ impl Planner<'_> {
             || Some(crate::cache::named(self.budget, &snapshot.as_ref().or(kept.as_ref())?.name).ok()?.file_bytes());
         let sibling_bytes = || self.caches.iter().find(|cache| is_of(cache, &provenance))?.table_bytes;
         let table_bytes = reader.as_ref().and_then(|reader| reader.bytes).or_else(saved_bytes).or_else(sibling_bytes);
+        let has_own_types = |saved: &Saved| {
+            let own = saved.definition.stored_fields();
+            layout.type_checks.columns().all(|column| own[column].declared == layout.fields[column].declared)
+        };
         let ready_made = snapshot
-            .filter(|saved| saved.definition.signature == definition.0 && definition.1.is_none() && name.is_none());
+            .filter(|saved| saved.definition.signature == definition.0 && definition.1.is_none() && name.is_none())
+            .filter(has_own_types);
         if reader.is_none() && ready_made.is_none() && kept.is_none() {
             if matches!(lookup.table, Table::Standard) {
                 return Err(usage!("standard input can be read once, so lookups on it must have the same key"));

@@ -15,6 +15,8 @@ pub enum Question {
     Probe(u32),
     Skipped,
     NullKey,
+    /// A NaN under an inequality, which matches nothing.
+    Unordered,
     Bad,
 }
 
@@ -28,11 +30,15 @@ pub struct Asked {
 
 impl Asked {
     /// Why a row is bad.
-    pub fn problem(&self, row: usize) -> &str {
-        fn of_row(encoded: &Encoded, row: usize) -> Option<&str> {
-            encoded.bad.binary_search_by_key(&row, |bad| bad.0).ok().map(|at| encoded.bad[at].1.as_str())
-        }
-        self.values.iter().find_map(|encoded| of_row(encoded, row)).unwrap_or("the key is over the limit of 8 KiB")
+    pub fn problem<'a>(&'a self, batch: &'a Batch, row: usize) -> &'a str {
+        let in_key = |encoded: &'a Encoded| {
+            let at = encoded.bad.binary_search_by_key(&row, |bad| bad.row).ok()?;
+            Some(encoded.bad[at].reason.as_str())
+        };
+        batch
+            .problem(row)
+            .or_else(|| self.values.iter().find_map(in_key))
+            .unwrap_or("the key is over the limit of 8 KiB")
     }
 }
 
@@ -52,10 +58,15 @@ impl Plan {
         let values: Vec<_> = self.tests.iter().map(|test| test.source.encode(batch)).collect::<Result<_>>()?;
         let mut questions = vec![if wanted.is_some() { Question::Skipped } else { Question::NullKey }; batch.len()];
         wanted.into_iter().flatten().for_each(|&row| questions[row as usize] = Question::NullKey);
-        for &(row, _) in values.iter().flat_map(|encoded| &encoded.bad) {
+        let unordered = values.iter().flat_map(|encoded| &encoded.unordered).map(|&row| (row, Question::Unordered));
+        let unreadable = values.iter().flat_map(|encoded| &encoded.bad).map(|bad| (bad.row, Question::Bad));
+        for (row, question) in unordered.chain(unreadable) {
             if questions[row] != Question::Skipped {
-                questions[row] = Question::Bad;
+                questions[row] = question;
             }
+        }
+        for bad in &batch.bad {
+            questions[bad.row] = Question::Bad;
         }
         let (mut probes, mut bounds) = (Self::probes(options), [Vec::new(), Vec::new(), Vec::new()]);
         let equalities = self.tests.iter().take_while(|test| test.role == Role::Equality).count();
@@ -135,7 +146,7 @@ impl Plan {
         let texts: Vec<_> = self
             .tests
             .iter()
-            .map(|test| batch.columns[test.source.column].text(&test.source.field))
+            .map(|test| batch.columns[test.source.column].text(test.source.field()))
             .collect::<Result<_>>()?;
         Ok(move |row| {
             texts.iter().map(|cells| cells.get(row).map_or("null".into(), shown)).collect::<Vec<_>>().join(", ")

@@ -8,7 +8,9 @@ use super::ask::{Asked, Question};
 use crate::Result;
 use crate::batch::Batch;
 use crate::cache::Layout;
-use crate::key::{Kind, make_successor, number, text};
+use crate::key::{make_successor, text};
+use crate::types::Kind;
+use crate::value::{Spelling, Value};
 
 const MOST_KEYS: usize = 2048;
 const MOST_KEY_BYTES: usize = 256;
@@ -25,8 +27,8 @@ pub struct Misses {
 type Normalise = fn(&str) -> String;
 
 fn as_int(text: &str) -> String {
-    let mut encoded = Vec::new();
-    number::put_int_text(&mut encoded, text.trim()).map_or(text.into(), |()| number::decimal_text(&encoded))
+    let number = Spelling::default().parse(text.trim(), Kind::Int).ok();
+    number.and_then(Value::into_text).unwrap_or(text.into()).into_owned()
 }
 
 /// Each remedy's name, and the earlier ones that it includes, as bits.

@@ -9,24 +9,23 @@ mod uncached;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use ask::Asked;
 use lookaside_store::{Found, Loaded};
 use misses::Misses;
 use parking_lot::Mutex;
 pub use plan::{Circumstances, Plan, Side};
-use resolve::Resolver;
+use resolve::{Resolved, Resolver};
 use spill::Spilling;
 pub use uncached::Uncached;
 
-use crate::batch::{Batch, Column};
-use crate::cache::Cache;
+use crate::batch::{Batch, CellsBuilder, Column};
+
 use crate::error::failed;
-use crate::expr::{Calls, Expression};
-use crate::job::{Context, Part, Rejects};
+use crate::expr::Expression;
+use crate::job::{Context, Emit, Part, Rejects};
 use crate::options::{LookupOptions, ProbeMethod};
 use crate::stats::{CacheUse, Counts, LookupStats};
 use crate::{Result, workers};
-
-pub type Emit<'a> = &'a mut dyn FnMut(Batch, bool) -> Result<()>;
 
 pub struct Stage {
     pub name: String,
@@ -53,9 +52,24 @@ pub struct Tally {
     walked: Mutex<foldhash::HashMap<Vec<u8>, Option<Vec<u8>>>>,
 }
 
+/// A batch that has been looked up and is not yet in the stats, since it may have to be done again in parts.
+pub struct Answered {
+    batch: Batch,
+    asked: Asked,
+    resolved: Resolved,
+}
+
 impl Stage {
     /// Adds the returned columns to a batch, and passes it on in one or more parts.
-    pub fn process(&self, batch: Batch, part: Option<Part>, calls: Calls, context: &Context, emit: Emit) -> Result<()> {
+    /// `wanted` lists the rows to look up, if not all. A call has no `part`.
+    pub fn process(
+        &self,
+        batch: Batch,
+        wanted: Option<Vec<u32>>,
+        part: Option<Part>,
+        context: &Context,
+        emit: Emit,
+    ) -> Result<Vec<Answered>> {
         let cache = &context.caches[self.cache];
         let opened = if cache.prebuild { Some(cache.open(context.budget.threads, context)?) } else { cache.if_open() };
         // Rows that are found and do not fit have to be fetched again, one at a time.
@@ -63,19 +77,39 @@ impl Stage {
         let found_bytes = rows * opened.map_or(0, |opened| opened.row_bytes.max(Found::LEAST_ROW_BYTES));
         let parts = found_bytes.div_ceil(context.budget.found_bytes() / 8 * 7).min(batch.len());
         if parts <= 1 {
-            return self.answer(batch, part, calls, context, emit);
+            return Ok(Vec::from_iter(self.answer(batch, wanted, part, context, emit)?));
         }
-        for rows in Vec::from_iter(0..batch.len() as u32).chunks(batch.len() / parts) {
-            let is_last = rows.last() == Some(&(batch.len() as u32 - 1));
-            let part = part.map(|part| Part { is_last: part.is_last && is_last, ..part });
-            self.answer(batch.take(rows)?, part, calls, context, emit)?;
+        let mut answered = Vec::new();
+        for rows in batch.all_rows().chunks(batch.len() / parts) {
+            let own = rows[0]..rows[0] + rows.len() as u32;
+            let part = part.map(|part| Part { is_last: part.is_last && own.end as usize == batch.len(), ..part });
+            let among_own =
+                |wanted: &Vec<u32>| wanted.iter().filter(|row| own.contains(row)).map(|row| row - own.start).collect();
+            answered.extend(self.answer(batch.take(rows)?, wanted.as_ref().map(among_own), part, context, emit)?);
+        }
+        Ok(answered)
+    }
+
+    pub fn count(&self, answered: impl IntoIterator<Item = Answered>) -> Result<()> {
+        for Answered { batch, asked, resolved } in answered {
+            self.tally.counts.lock().add(resolved.counts);
+            if resolved.counts.misses > 0 {
+                self.tally.misses.lock().note(&self.plan, &batch, &asked, &resolved.missed)?;
+            }
         }
         Ok(())
     }
 
-    fn answer(&self, batch: Batch, part: Option<Part>, calls: Calls, context: &Context, emit: Emit) -> Result<()> {
+    /// `None` if the batch was spilled.
+    fn answer(
+        &self,
+        batch: Batch,
+        wanted: Option<Vec<u32>>,
+        part: Option<Part>,
+        context: &Context,
+        emit: Emit,
+    ) -> Result<Option<Answered>> {
         let (cache, budget) = (&context.caches[self.cache], context.budget);
-        let wanted = self.when.as_ref().map(|when| when.select(&batch, &context.origin, Some(calls))).transpose()?;
         let asked = self.plan.ask(&batch, wanted.as_deref(), &self.options)?;
         let fetched;
         let answering = match &self.uncached {
@@ -101,35 +135,31 @@ impl Stage {
                 context,
             )?
         {
-            return Ok(());
+            return Ok(None);
         }
         let mut found = Found::new(budget.found_bytes());
         if let Some((store, _)) = answering {
             store.probe(&asked.probes, budget.tuning.window(), &mut found)?;
         }
-        Resolver::new(self, &batch, &asked, answering, context).run(&found, part, emit)
+        let resolved = Resolver::new(self, &batch, &asked, answering, context).run(&found, part, emit)?;
+        Ok(Some(Answered { batch, asked, resolved }))
     }
 
-    /// One returned column for a call's arguments.
-    pub fn call(&self, column: usize, arguments: Batch, context: &Context) -> Result<Column> {
-        let (first, mut parts) = (arguments.columns.len(), Vec::new());
-        self.process(
-            arguments,
-            None,
-            &|_, _, _| unreachable!("an unconnected lookup has no expression"),
-            context,
-            &mut |batch, _| {
-                parts.push(batch.columns[first + column].cells()?);
-                context
-                    .budget
-                    .check_gathered(parts.iter().map(|cells: &crate::batch::Cells| cells.buffer().len()).sum())
-            },
-        )?;
-        Ok(Column::Cells(if parts.len() == 1 {
-            parts.remove(0)
-        } else {
-            parts.iter().flat_map(|cells| cells.iter()).collect()
-        }))
+    /// One returned column for a call's arguments. `None` if the values for several rows are too long to hold at once.
+    pub fn call(&self, column: usize, arguments: Batch, context: &Context) -> Result<Option<(Column, Vec<Answered>)>> {
+        let place = arguments.columns.len() + column;
+        let most_bytes = if arguments.len() > 1 { 2 * context.budget.found_bytes() } else { usize::MAX };
+        let mut values = CellsBuilder::default();
+        let outcome = self.process(arguments, None, None, context, &mut |batch, _| {
+            for cell in batch.columns[place].cells()?.iter() {
+                values.push(cell);
+            }
+            if values.bytes.len() > most_bytes { Err(failed!(Limit, "the values are too long")) } else { Ok(()) }
+        });
+        if values.bytes.len() > most_bytes {
+            return Ok(None);
+        }
+        Ok(Some((Column::Cells(values.finish()), outcome?)))
     }
 
     /// Resolves the batches that were spilled, if any were, and gives each part to `carry_on`.
@@ -146,14 +176,17 @@ impl Stage {
             let (batch, wanted) = Spilling::decode(bytes, self.when.is_some())?;
             let asked = self.plan.ask(&batch, wanted.as_deref(), &self.options)?;
             let part = Part { turn, gate, is_last: true };
-            Resolver::new(self, &batch, &asked, answering, context)
-                .run(&found, Some(part), &mut |batch, is_last| carry_on(batch, turn, is_last))
+            let resolved = Resolver::new(self, &batch, &asked, answering, context).run(
+                &found,
+                Some(part),
+                &mut |batch, is_last| carry_on(batch, turn, is_last),
+            )?;
+            self.count([Answered { batch, asked, resolved }])
         })
         .map(drop)
     }
 
-    /// Fails if too many rows missed.
-    pub fn stats(&self, cache: &Cache, is_first_user: bool, context: &Context) -> Result<LookupStats> {
+    pub fn stats(&self, is_first_user: bool, context: &Context) -> LookupStats {
         let (counts, misses) = (*self.tally.counts.lock(), self.tally.misses.lock());
         let queries = self.uncached.as_ref().map_or(0, Uncached::queries);
         let probe = match context.budget.tuning.probe {
@@ -171,26 +204,37 @@ impl Stage {
             miss_counts_are_exact: misses.is_exact(),
             ..LookupStats::default()
         };
-        if let Some(opened) = cache.if_open() {
+        if let Some(opened) = context.caches[self.cache].if_open() {
             stats.cache = if is_first_user { opened.usage } else { CacheUse::Shared };
             (stats.cache_remark, stats.build_seconds, stats.sorted_by_engine) =
                 (opened.remark.clone(), opened.seconds, opened.was_sorted_here);
             (stats.store, stats.hashed) = (opened.store.stats(), !matches!(opened.store, Loaded::Tree(_)));
-            stats.miss_reasons = misses.reasons(&cache.layout, &opened.store)?;
         }
-        let (missed, most) = (counts.misses + counts.null_keys, self.options.max_miss_rate.unwrap_or(1.0));
-        let (looked_up, name) = (missed + counts.hits, &self.name);
-        if looked_up > 0 && missed as f64 / looked_up as f64 > most {
-            let keys = stats
-                .commonest_misses
-                .first()
-                .map(|(key, _)| format!("; the commonest missing key is {key}"))
-                .unwrap_or_default();
-            let reasons: String = stats.miss_reasons.iter().map(|reason| format!("; {reason}")).collect();
-            return Err(failed!(
-                "{missed} of {looked_up} rows found no match in {name}, which is more than --max-miss-rate {most}{keys}{reasons}"
-            ));
-        }
-        Ok(stats)
+        stats
     }
+
+    /// Why a sample of the keys missed. Every probe must have been answered.
+    pub fn miss_reasons(&self, context: &Context) -> Result<Vec<String>> {
+        let cache = &context.caches[self.cache];
+        match cache.if_open() {
+            Some(opened) => self.tally.misses.lock().reasons(&cache.layout, &opened.store),
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+/// Fails if more than the share `most` of the rows that were looked up missed.
+pub fn check_miss_rate(stats: &LookupStats, most: f64) -> Result<()> {
+    let missed = stats.counts.misses + stats.counts.null_keys;
+    let looked_up = missed + stats.counts.hits;
+    if looked_up == 0 || missed as f64 / looked_up as f64 <= most {
+        return Ok(());
+    }
+    let commonest = stats.commonest_misses.first().map(|(key, _)| format!("the commonest missing key is {key}"));
+    let details: String = commonest.iter().chain(&stats.miss_reasons).map(|detail| format!("; {detail}")).collect();
+    Err(failed!(
+        NoMatch,
+        "{missed} of {looked_up} rows found no match in {}, which is more than --max-miss-rate {most}{details}",
+        stats.name
+    ))
 }

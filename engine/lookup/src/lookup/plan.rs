@@ -1,11 +1,20 @@
 //! From a lookup's options to how its table is cached and how a source row asks for its matches.
 
 use crate::Result;
-use crate::batch::{Batch, Column, Field, Form, Names, row};
+use crate::batch::{Column, row};
 use crate::cache::{Layout, OnNull, Part};
+use crate::convert::Recoding;
 use crate::error::usage;
-use crate::key::{Kind, Operand, Type};
+use crate::key::{Matching, Operand};
 use crate::options::{self, KeyOptions, LookupOptions, NullBounds, OnMultiple, Operator};
+use crate::syntax::{name_in_option, shell_word};
+use crate::types::{Field, Kind, Names};
+
+/// How to give a column of text a type.
+fn type_hint(column: &str) -> String {
+    let option = shell_word(&format!("{}=int", name_in_option(column)));
+    format!("as in --type {option} (or decimal, date, timestamp, text)")
+}
 
 /// One side of the lookup.
 #[derive(Clone, Copy)]
@@ -58,15 +67,17 @@ impl Plan {
         keys: &KeyOptions,
         circumstances: Circumstances,
     ) -> Result<(Self, Layout)> {
+        let matching = keys.matching()?;
         let mut tests = Vec::new();
         for condition in &options.on {
-            let operand = |side: Side, name| Operand::alone(side.fields, side.names.find(name)?, keys);
-            let (source, lookup) =
-                Operand::pair(operand(source, &condition.source)?, operand(table, &condition.lookup)?)?;
+            let source = Operand::alone(source.fields, source.names.find(&condition.source)?, matching);
+            let lookup = Operand::alone(table.fields, table.names.find(&condition.lookup)?, matching);
+            let (source, lookup) = Operand::pair(source, condition.operator, lookup)?;
             if condition.operator.is_range() && source.is_undeclared_text() && lookup.is_undeclared_text() {
                 let (a, b, symbol) = (&condition.source, &condition.lookup, condition.operator.symbol());
                 return Err(usage!(
-                    "{a} {symbol} {b} compares text with text, where 10 < 9; say what they hold, as in --type {a}=int (or decimal, date, timestamp, text)"
+                    "{a} {symbol} {b} compares text with text, where 10 < 9; say what they hold, {}",
+                    type_hint(a)
                 ));
             }
             tests.push(Test { source, lookup, operator: condition.operator, role: Role::Equality });
@@ -87,13 +98,14 @@ impl Plan {
             .iter_mut()
             .for_each(|test| test.role = Self::place(test, &mut layout, options.null_bounds));
 
-        let returned = Self::returned(&layout, source, table, options, circumstances.suffix)?;
-        Self::order(&mut layout, table, options, keys)?;
+        let mut returned = Self::returned(&layout, source, table, options, circumstances.suffix)?;
+        Self::order(&mut layout, table, options, matching)?;
+        layout.check_declared_types();
         if circumstances.is_database
             && matches!(options.on_multiple, OnMultiple::First | OnMultiple::Last | OnMultiple::All)
         {
             for (column, _) in &returned {
-                let operand = Operand::alone(table.fields, *column, &KeyOptions::default())?;
+                let operand = Operand::alone(table.fields, *column, Matching::default());
                 layout.key.push(Part { operand: Operand { most_bytes: usize::MAX, ..operand }, on_null: OnNull::Last });
             }
         }
@@ -101,7 +113,7 @@ impl Plan {
         if circumstances.is_saved {
             layout.store_too(tests.iter().map(|test| test.lookup.column));
         }
-        let (defaults, is_exact) = (Self::defaults(&returned, table, options)?, layout.is_exact());
+        let (defaults, is_exact) = (Self::defaults(&mut returned, table, options, matching)?, layout.is_exact());
         Ok((Self { tests, reach: layout.reach, is_exact, returned, defaults }, layout))
     }
 
@@ -144,19 +156,20 @@ impl Plan {
         Role::Check(layout.checks.len() - 1)
     }
 
-    fn order(layout: &mut Layout, table: Side, options: &LookupOptions, keys: &KeyOptions) -> Result<()> {
+    fn order(layout: &mut Layout, table: Side, options: &LookupOptions, matching: Matching) -> Result<()> {
         for name in options::Names::all(&options.order_by) {
             let operand = Operand::alone(
                 table.fields,
                 table.names.find(name)?,
-                &KeyOptions { trim: false, ignore_case: false, ..keys.clone() },
-            )?;
+                Matching { trim: false, ignore_case: false, ..matching },
+            );
             let compared =
-                layout.parts().find(|part| part.operand.column == operand.column && part.operand.read_as != Kind::Text);
+                layout.parts().find(|part| part.operand.column == operand.column && part.operand.kind() != Kind::Text);
             let operand = compared.map_or(operand, |part| part.operand.clone());
             if operand.is_undeclared_text() {
                 return Err(usage!(
-                    "--order-by {name} would sort text, where 10 < 9; say what it holds, as in --type {name}=int (or decimal, date, timestamp, text)"
+                    "--order-by {name} would sort text, where 10 < 9; say what it holds, {}",
+                    type_hint(name)
                 ));
             }
             layout.key.push(Part {
@@ -203,7 +216,12 @@ impl Plan {
     }
 
     /// A default may name its column as the output or as the table does.
-    fn defaults(returned: &[(usize, Field)], table: Side, options: &LookupOptions) -> Result<Vec<u8>> {
+    fn defaults(
+        returned: &mut [(usize, Field)],
+        table: Side,
+        options: &LookupOptions,
+        matching: Matching,
+    ) -> Result<Vec<u8>> {
         let names = Names::new(
             &returned.iter().map(|returned| returned.1.clone()).collect::<Vec<_>>(),
             "what the lookup returns",
@@ -216,30 +234,15 @@ impl Plan {
                 .ok()
                 .and_then(|column| returned.iter().position(|returned| returned.0 == column));
             let place = names.find(&default.column).or_else(|error| in_table.ok_or(error))?;
-            let (text, field) = (Column::Cells([Some(&default.value)].into_iter().collect()), &returned[place].1);
-            let cells = text.converted(&Field::text(""), field);
-            // A cast may round, and the value as it comes out must be the one that was asked for.
-            let cells = cells.and_then(|cells| {
-                let written = Column::Arrow(Column::Cells(cells.clone()).array(field)?)
-                    .text(&Field { form: Form::Native, ..field.clone() })?;
-                let both = Column::Cells([Some(default.value.as_bytes()), written.get(0)].into_iter().collect());
-                let kind = Some(field.own_kind())
-                    .filter(|kind| *kind == Kind::Decimal || kind.is_time())
-                    .unwrap_or(Kind::Text);
-                let (declared, timezone) = (Some(Type { kind, format: None }), Some("UTC".into()));
-                let operand = Operand::alone(
-                    &[Field { declared, ..Field::text("") }],
-                    0,
-                    &KeyOptions { timezone, ..KeyOptions::default() },
-                )?;
-                let encoded = operand.encode(&Batch::numbered(vec![both], 1, 2))?.values;
-                if kind == Kind::Text || encoded.get(0) == encoded.get(1) {
-                    Ok(cells)
-                } else {
-                    Err(usage!("{:?} does not fit the column's type, {}", default.value, field.data_type))
-                }
-            });
-            values[place] = cells.map_err(|error| usage!("--default: {error}"))?.get(0).map(<[u8]>::to_vec);
+            let field = &mut returned[place].1;
+            let recoding = Recoding::new(&Field::text(&field.name), field, matching.timezone);
+            let converted = recoding.apply(&Column::single(Some(default.value.as_bytes())))?;
+            if let Some(bad) = converted.bad.first() {
+                return Err(usage!("--default does not fit: {}", bad.reason));
+            }
+            // A value from outside has no place in the order of the categories.
+            field.categories.take_if(|categories| !categories.contains(&default.value));
+            values[place] = converted.cells.get(0).map(<[u8]>::to_vec);
         }
         let mut out = Vec::new();
         values.iter().for_each(|value| row::put(&mut out, value.as_deref()));

@@ -14,6 +14,13 @@ use crate::job::{Context, Part};
 use crate::options::{OnBadRow, OnMiss, OnMultiple};
 use crate::stats::Counts;
 
+/// What the rows of one batch came to.
+pub struct Resolved {
+    pub counts: Counts,
+    /// The rows that found no match or were bad.
+    pub missed: Vec<u32>,
+}
+
 pub struct Resolver<'a> {
     stage: &'a Stage,
     batch: &'a Batch,
@@ -76,7 +83,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn run(mut self, found: &Found, part: Option<Part>, emit: Emit) -> Result<()> {
+    pub fn run(mut self, found: &Found, part: Option<Part>, emit: Emit) -> Result<Resolved> {
         let (options, mut counts, mut missed) = (&self.stage.options, Counts::default(), Vec::new());
         for (row, &question) in self.asked.questions.iter().enumerate() {
             match question {
@@ -84,7 +91,7 @@ impl<'a> Resolver<'a> {
                     counts.hits += 1;
                     continue;
                 }
-                Question::Probe(_) => counts.misses += 1,
+                Question::Probe(_) | Question::Unordered => counts.misses += 1,
                 Question::NullKey => counts.null_keys += 1,
                 Question::Skipped => {
                     counts.skipped += 1;
@@ -93,9 +100,10 @@ impl<'a> Resolver<'a> {
                 }
                 Question::Bad if options.on_bad_row == OnBadRow::Fail => {
                     return Err(failed!(
+                        Data,
                         "{}: {}; --on-bad-row reject sets such rows aside",
                         self.place(row),
-                        self.asked.problem(row)
+                        self.asked.problem(self.batch, row)
                     ));
                 }
                 Question::Bad => counts.bad_rows += 1,
@@ -108,28 +116,27 @@ impl<'a> Resolver<'a> {
                 OnMiss::Fail => {
                     let (key, name) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name);
                     return Err(failed!(
+                        NoMatch,
                         "{}: the key {key} has no match in {name}, and --on-miss is fail",
                         self.place(row)
                     ));
                 }
             }
         }
-        self.stage.tally.counts.lock().add(counts);
+
         if self.asked.probes.limit > 1 && !self.asked.probes.is_empty() {
             self.stage.tally.fan_out.store(self.rows_found.div_ceil(self.asked.probes.len()), Relaxed);
-        }
-        if counts.misses > 0 {
-            self.stage.tally.misses.lock().note(&self.stage.plan, self.batch, self.asked, &missed)?;
         }
         if let Some((rejects, part)) = self.stage.rejects.as_ref().zip(part) {
             let reason = |&row: &u32| match self.asked.questions[row as usize] {
                 Question::NullKey => "null key",
-                Question::Bad => self.asked.problem(row as usize),
+                Question::Bad => self.asked.problem(self.batch, row as usize),
                 _ => "no match",
             };
             rejects.write(self.batch, &missed, missed.iter().map(reason), part)?;
         }
-        self.flush(part.is_none_or(|part| part.is_last), emit)
+        self.flush(part.is_none_or(|part| part.is_last), emit)?;
+        Ok(Resolved { counts, missed })
     }
 
     fn place(&self, row: usize) -> String {
@@ -217,6 +224,7 @@ impl<'a> Resolver<'a> {
                 let [a, b] = [0, 1].map(|row| texts.get(row).map_or("null".into(), shown));
                 let (key, table, column) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name, &field.name);
                 return Err(failed!(
+                    MultipleMatches,
                     "{}: the key {key} matches rows of {table} that differ in {column:?} ({a} and {b}); choose with --on-multiple first, last, all or any",
                     self.place(row)
                 ));
@@ -231,9 +239,7 @@ impl<'a> Resolver<'a> {
         if self.rows.last() == Some(&(row as u32)) {
             self.repeated_bytes += self.batch.row_bytes(row);
         }
-        if self.cells.bytes.len() + 8 * self.cells.spans.len() + 16 * self.rows.len() + self.repeated_bytes
-            > self.context.budget.found_bytes()
-        {
+        if self.cells.memory_bytes() + 16 * self.rows.len() + self.repeated_bytes > self.context.budget.found_bytes() {
             self.flush(false, emit)?;
         }
         let CellsBuilder { bytes, spans } = &mut self.cells;

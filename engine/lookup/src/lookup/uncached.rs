@@ -11,11 +11,12 @@ use super::Plan;
 use super::ask::{Asked, Question};
 use super::plan::Role;
 use crate::Result;
-use crate::cache::Cache;
+use crate::cache::{Cache, Layout};
 use crate::db::{DatabaseTable, KeyQuery};
 use crate::error::usage;
 use crate::job::Context;
 use crate::options::{LookupOptions, Mode};
+use crate::types::Kind;
 
 pub struct Uncached {
     database: Arc<DatabaseTable>,
@@ -34,26 +35,28 @@ type Keys<'a> = BTreeMap<Vec<&'a [u8]>, Vec<String>>;
 
 impl Uncached {
     /// `None` if the table should simply be cached.
-    pub fn plan(database: Arc<DatabaseTable>, plan: &Plan, options: &LookupOptions) -> Result<Option<Self>> {
+    pub fn plan(
+        database: Arc<DatabaseTable>,
+        plan: &Plan,
+        layout: &Layout,
+        options: &LookupOptions,
+    ) -> Result<Option<Self>> {
         let can_seek = |&test: &usize| {
             let operand = &plan.tests[test].lookup;
-            database.can_seek(operand) && (!options.nulls_match || operand.field.nulls.is_empty())
+            database.can_seek(operand) && (!options.nulls_match || operand.field().nulls.is_empty())
         };
         let with_role = |role| (0..plan.tests.len()).filter(move |&test| plan.tests[test].role == role);
         let (mut pushed, mut bound): (Vec<_>, _) = (with_role(Role::Equality).filter(can_seek).collect(), None);
         let is_forced = options.mode == Mode::Uncached;
-        if !is_forced && (options.mode == Mode::Cached || pushed.len() < plan.tests.len()) {
-            return Ok(None);
-        }
-        let has_text = plan.tests.iter().any(|test| test.lookup.encoding == crate::key::Kind::Text);
-        if !is_forced && has_text && !database.connection.lock().takes_any_text()? {
+        // A declared type is checked in every row, and only a cache reads them all.
+        let reads_all = options.mode == Mode::Cached || !layout.type_checks.is_empty();
+        if !is_forced && (reads_all || pushed.len() < plan.tests.len()) {
             return Ok(None);
         }
         if pushed.is_empty() {
             // Text is ordered by a collation, which need not be the engine's.
-            let usable = with_role(Role::Bound)
-                .filter(can_seek)
-                .find(|&test| plan.tests[test].lookup.encoding != crate::key::Kind::Text);
+            let usable =
+                with_role(Role::Bound).filter(can_seek).find(|&test| plan.tests[test].lookup.encoding != Kind::Text);
             pushed.push(usable.ok_or_else(|| usage!("--mode uncached: no SQL predicate on {} is sure to fetch every match of these conditions; use --mode cached", database.name))?);
             bound = Some(if plan.tests[pushed[0]].operator.is_upper_bound() { ">=" } else { "<=" });
         }

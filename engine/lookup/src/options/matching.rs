@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::{Assignment, Condition, Names, Renamings};
+use crate::key::{Matching, timezone};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum OnMultiple {
@@ -70,6 +71,31 @@ fn share(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "expected a number from 0 to 1".into())
 }
 
+/// How values are compared.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Matching")]
+pub struct KeyOptions {
+    /// Ignore white space around text
+    #[arg(long)]
+    pub trim: bool,
+    /// Fold Unicode case in text
+    #[arg(long)]
+    pub ignore_case: bool,
+    /// The zone of timestamps that have none, as Europe/Oslo or +02:00
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub timezone: Option<String>,
+    /// Keep only the lookup rows for which this SQL expression is true
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub filter: Option<String>,
+}
+
+impl KeyOptions {
+    pub(crate) fn matching(&self) -> crate::Result<Matching> {
+        let timezone = self.timezone.as_deref().map(timezone).transpose()?;
+        Ok(Matching { trim: self.trim, ignore_case: self.ignore_case, timezone })
+    }
+}
+
 /// Whether and how a cache is kept.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Saved caches")]
@@ -129,7 +155,7 @@ pub struct LookupOptions {
     /// What a kept miss gets instead of null
     #[arg(long = "default", id = "default", value_name = "COL=VALUE", help_heading = "Results")]
     pub defaults: Vec<Assignment>,
-    /// What to do with a source row whose key cannot be read
+    /// What to do with a source row that has too few or many cells, or a value that cannot be read or stored
     #[arg(long, value_name = "POLICY", default_value = "fail", help_heading = "Results")]
     pub on_bad_row: OnBadRow,
     /// Write the source rows that missed or were bad here, with their line and reason

@@ -47,7 +47,7 @@ pub struct UpsertOptions {
     /// That table
     #[arg(long, value_name = "TABLE", requires = "target")]
     pub target_table: Option<String>,
-    /// What to do with a source row whose key is null or cannot be read
+    /// What to do with a source row that has a null key, too few or many cells, or a value that cannot be read or stored
     #[arg(long, value_name = "POLICY", default_value = "fail")]
     pub on_bad_row: OnBadRow,
     /// Write the bad rows here, with their line and reason

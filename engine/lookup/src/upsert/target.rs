@@ -5,31 +5,47 @@
 
 use std::sync::Arc;
 
-use arrow_schema::DataType;
-
-use crate::Result;
-use crate::batch::{Batch, CellsBuilder, Column, Field, Names};
+use super::Change;
+use super::restart::Advance;
+use crate::batch::{Batch, Cells, CellsBuilder, Column};
 use crate::budget::Budget;
-use crate::cache::{Layout, Part};
-use crate::db::{Connection, DatabaseTable, MARKERS, connect, identifier, literal, name_list};
+use crate::db::{Connection, DatabaseTable, DbColumn, MARKERS, Sequence, connect, identifier, literal, name_list};
 use crate::error::failed;
-use crate::key::Kind;
+use crate::origin::Origin;
 use crate::read::{Input, Reader};
+use crate::types::Field;
+use crate::{Result, Table};
 
+/// A row for each change: what was done, a hash of the key, the cache's columns, and a serial number.
 const CHANGES: &str = "lookaside_changes";
+/// A row for each changed key: its last values, with what was done first, and when.
+const FINAL: &str = "lookaside_final";
 
 pub struct Target {
-    table: Arc<DatabaseTable>,
+    pub table: Arc<DatabaseTable>,
     /// From the marker that the last run left.
     pub token: String,
     pub highest: i64,
-    /// Those of the changes: what was done, a hash of the key, the cache's columns, a serial number,
-    /// and the key's text as it was given.
-    fields: Vec<Field>,
-    /// Each with whether it is compared byte by byte.
-    keys: Vec<(usize, bool)>,
+    /// The database's own for the column of surrogate keys.
+    sequence: Option<Sequence>,
+    /// Every number above this one is free, as far as that sequence goes.
+    pub sequence_start: i64,
+    /// Those of [`CHANGES`].
+    staged_columns: Vec<DbColumn>,
+    roles: Roles,
     staged: u64,
     inserts: u64,
+}
+
+/// The table's columns that the upsert writes, and what it does with each.
+#[derive(Default)]
+pub struct Roles {
+    /// In the order of the cache's.
+    pub all: Vec<DbColumn>,
+    pub key: Vec<usize>,
+    /// Those that an update sets.
+    pub values: Vec<usize>,
+    pub sequence: Option<usize>,
 }
 
 /// PostgreSQL knows a table by more than one name.
@@ -49,196 +65,200 @@ fn is_marker_of(table: &DatabaseTable) -> String {
 }
 
 impl Target {
-    /// A table that does not exist is made with `fields`.
-    pub fn open(input: &Input, keys: &[&str], fields: &[Field], budget: &Budget) -> Result<(Self, Reader)> {
+    /// A table that does not exist is made with `fields`, in which no two rows may have the same `key`.
+    pub fn open(input: &Input, key: &[&str], fields: &[Field], budget: &Budget) -> Result<(Self, Reader)> {
         budget.hold(8 << 20, "a database connection")?;
         let mut connection = connect(&input.table, true, budget.portion)?;
         // SQLite waits for another writer only in a transaction that has read nothing.
         let lock_file = |connection: &mut Box<dyn Connection>| match input.table {
-            crate::Table::Sqlite(_) => connection.lock(""),
+            Table::Sqlite(_) => connection.lock(""),
             _ => Ok(()),
         };
         lock_file(&mut connection)?;
         if connection.create_markers()? {
             // Another target in the same database would wait for this transaction.
-            connection.execute("COMMIT")?;
-            connection.execute("BEGIN")?;
+            connection.commit()?;
+            connection.begin()?;
             lock_file(&mut connection)?;
         }
         let (name, exists) = connection.table(input.db_table.as_deref().unwrap_or_default())?;
         if exists {
             connection.lock(&name)?;
         } else {
-            connection.create_table(&name, fields)?;
+            connection.create_table(&name, fields, key)?;
         }
-        let table = DatabaseTable::over(connection, input, keys)?;
-        let marker = table.connection.lock().answer(
-            &format!("SELECT token, highest FROM {MARKERS} WHERE {} ORDER BY highest DESC", is_marker_of(&table)),
-            2,
-        )?;
+        let table = DatabaseTable::over(connection, input, key)?;
+        let query = format!(
+            "SELECT token AS lookaside_token, highest AS lookaside_highest FROM {MARKERS} WHERE {} ORDER BY highest DESC",
+            is_marker_of(&table)
+        );
+        let marker = table.connection.lock().answer(&query, 2)?;
         let cell = |at: usize| marker.get(at).cloned().flatten().unwrap_or_default();
         let mut reader = table.clone().reader();
         input.describe(&mut reader.fields)?;
-        Ok((
-            Self {
-                table,
-                token: cell(0),
-                highest: cell(1).parse().unwrap_or(0),
-                fields: Vec::new(),
-                keys: Vec::new(),
-                staged: 0,
-                inserts: 0,
-            },
-            reader,
-        ))
+        let target = Self {
+            table,
+            token: cell(0),
+            highest: cell(1).parse().unwrap_or(0),
+            sequence: None,
+            sequence_start: 0,
+            staged_columns: Vec::new(),
+            roles: Roles::default(),
+            staged: 0,
+            inserts: 0,
+        };
+        Ok((target, reader))
     }
 
-    /// Whether the database pads the column with spaces, which then do not count.
-    pub fn is_padded(&self, name: &str) -> bool {
-        self.table
-            .columns
-            .iter()
-            .any(|column| column.key_type == Some("bpchar") && Names::loose(&column.field.name) == Names::loose(name))
-    }
-
-    pub fn start(&mut self, layout: &Layout) -> Result<()> {
-        let own = |name| Field::written(format!("lookaside_{name}"), DataType::Int64);
-        self.fields = [own("change"), Field::text("lookaside_key")]
-            .into_iter()
-            .chain(layout.fields.iter().cloned())
-            .chain([own("serial"), Field::text("lookaside_text")])
-            .collect();
-        self.keys = layout
-            .key
-            .iter()
-            .map(|Part { operand, .. }| {
-                (
-                    2 + operand.column,
-                    operand.encoding == Kind::Text && !operand.ignore_case && !operand.field.is_binary(),
-                )
-            })
-            .collect();
+    pub fn start(&mut self, roles: Roles) -> Result<()> {
+        let (mut connection, table) = (self.table.connection.lock(), &self.table.from);
         let columns = format!(
-            "0 AS lookaside_change, CAST('' AS text) AS lookaside_key, {}, CAST(0 AS bigint) AS lookaside_serial, CAST('' AS text) AS lookaside_text",
-            name_list(&layout.fields)
+            "CAST(0 AS integer) AS lookaside_change, CAST('' AS text) AS lookaside_key, {}, \
+             CAST(0 AS bigint) AS lookaside_serial",
+            name_list(&roles.all)
         );
-        self.table
-            .connection
-            .lock()
-            .execute(&format!("CREATE TEMPORARY TABLE {CHANGES} AS SELECT {columns} FROM {} LIMIT 0", self.table.from))
-            .map(drop)
-    }
-
-    /// The key's columns that are compared byte by byte.
-    fn text_keys(&self) -> impl Iterator<Item = usize> {
-        self.keys.iter().filter(|key| key.1).map(|key| key.0)
-    }
-
-    pub fn stage(&mut self, changes: CellsBuilder) -> Result<()> {
-        let (width, first) = (self.fields.len() - 2, self.staged);
-        let mut batch = Batch::numbered(Vec::new(), first, changes.spans.len() / width);
-        batch.columns = changes.finish_columns(width);
-        for (column, field) in batch.columns.iter().zip(&self.fields).skip(2) {
-            let own = self.table.columns.iter().find(|own| own.field.name == field.name);
-            own.map_or(Ok(()), |own| own.check_kept(column, field))?;
+        connection.create_temporary(CHANGES, &format!("SELECT {columns} FROM {table} LIMIT 0"))?;
+        self.staged_columns = connection.describe(CHANGES, &[])?;
+        self.staged_columns[2..][..roles.all.len()].clone_from_slice(&roles.all);
+        if let Some(column) = roles.sequence {
+            self.sequence = connection.sequence(table, &roles.all[column].field.name)?;
+            self.sequence_start = self.sequence.as_ref().map_or(0, |sequence| sequence.highest);
         }
-        batch.columns.push(Column::Cells(batch.lines.iter().map(|serial| Some(serial.to_string())).collect()));
-        let keys: Vec<_> = self.text_keys().map(|column| batch.columns[column].cells()).collect::<Result<_>>()?;
-        let text = |row| Some(keys.iter().filter_map(|cells| cells.get(row)).collect::<Vec<_>>().concat());
-        batch.columns.push(Column::Cells((0..batch.len()).map(text).collect()));
+        self.roles = roles;
+        Ok(())
+    }
+
+    /// `changes` has all but the serial number of each row, and `lines` says which source row made it.
+    pub fn stage(&mut self, changes: CellsBuilder, lines: Vec<u64>, origin: &Origin) -> Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let mut batch = Batch::new(changes.finish_columns(self.staged_columns.len() - 1), lines);
+        let serials: Cells = (self.staged..).take(batch.len()).map(|serial| Some(serial.to_string())).collect();
+        batch.columns.push(Column::Cells(serials));
         self.staged += batch.len() as u64;
-        self.inserts += batch.columns[0].cells()?.iter().filter(|change| *change == Some(b"1")).count() as u64;
-        if batch.len() == 0 { Ok(()) } else { self.table.connection.lock().copy_in(CHANGES, &self.fields, &batch) }
+        let is_insert = |change: &Option<&[u8]>| *change == Some(Change::Inserted.code().as_bytes());
+        self.inserts += batch.columns[0].cells()?.iter().filter(is_insert).count() as u64;
+        self.table.connection.lock().insert(CHANGES, &self.staged_columns, &batch, origin)
     }
 
     /// Gives each changed key its last values, and leaves the marker.
-    pub fn apply(&mut self, token: &str, highest: i64, sequence: Option<&Field>) -> Result<()> {
-        let (mut connection, table) = (self.table.connection.lock(), &self.table.from);
-        let columns = 2..self.fields.len() - 2;
-        // An SQLite table may otherwise resolve a conflict by deleting a row.
-        let strictly = if self.table.is_remote { "" } else { "OR ABORT " };
-        let stored: String = self
-            .text_keys()
-            .map(|column| format!(" || CAST({} AS text)", identifier(&self.fields[column].name)))
-            .collect();
-        let altered = format!(
-            "SELECT lookaside_text FROM {CHANGES} WHERE replace(lookaside_text, ' ', '') <> replace(''{stored}, ' ', '') LIMIT 1"
-        );
-        if let Some(Some(key)) = connection.answer(&altered, 1)?.first() {
-            return Err(failed!(
-                "{} would store the key {key:?} in another form, and the next run would insert it again; make the column text, or give its --type",
-                self.table.name
-            ));
-        }
-        let equal = |prefix: &str, column: usize| format!("{prefix}{0} = c.{0}", identifier(&self.fields[column].name));
-        connection.execute(&format!(
-            "CREATE TEMPORARY TABLE lookaside_final AS SELECT c.*, k.lookaside_first, k.lookaside_start FROM {CHANGES} AS c JOIN \
-             (SELECT max(lookaside_serial) AS lookaside_last, min(lookaside_change) AS lookaside_first, min(lookaside_serial) AS lookaside_start \
-             FROM {CHANGES} GROUP BY lookaside_key) AS k ON c.lookaside_serial = k.lookaside_last"
-        ))?;
-        let expected = connection
-            .answer("SELECT count(*) FROM lookaside_final WHERE lookaside_first = 2", 1)?
-            .remove(0)
-            .unwrap_or_default();
-        let same_key: Vec<_> = self.keys.iter().map(|key| equal("t.", key.0)).collect();
-        let clash = format!(
-            "SELECT 1 FROM lookaside_final AS c JOIN {table} AS t ON {} WHERE c.lookaside_first = 1 LIMIT 1",
-            same_key.join(" AND ")
-        );
-        if !connection.answer(&clash, 1)?.is_empty() {
-            return Err(failed!(
-                "a new key equals one that {} has, once its column's type or collation is applied; try --ignore-case or --trim, or round the key",
-                self.table.name
-            ));
-        }
-        if expected != "0" {
-            let changes: Vec<_> = columns
-                .clone()
-                .filter(|column| self.keys.iter().all(|key| key.0 != *column))
-                .map(|column| equal("", column))
-                .collect();
-            let update = format!(
-                "UPDATE {strictly}{table} AS t SET {} FROM lookaside_final AS c WHERE c.lookaside_first = 2 AND {}",
-                changes.join(", "),
-                same_key.join(" AND ")
+    pub fn apply(&mut self, token: &str, highest: i64) -> Result<()> {
+        let connection = &mut **self.table.connection.lock();
+        if self.staged > 0 {
+            let last_changes = format!(
+                "SELECT c.*, k.lookaside_first, k.lookaside_start FROM {CHANGES} AS c JOIN \
+                 (SELECT max(lookaside_serial) AS lookaside_last, min(lookaside_change) AS lookaside_first, \
+                 min(lookaside_serial) AS lookaside_start FROM {CHANGES} GROUP BY lookaside_key) AS k \
+                 ON c.lookaside_serial = k.lookaside_last"
             );
-            let updated = connection.execute(&update)?;
-            if updated.to_string() != expected {
-                return Err(failed!(
-                    "{expected} updates would change {updated} rows of {}: it takes keys to be equal that this run does not; try --ignore-case or --trim",
-                    self.table.name
-                ));
-            }
-        }
-        let names = name_list(&self.fields[columns]);
-        let overriding = if self.table.is_remote && sequence.is_some() { "OVERRIDING SYSTEM VALUE " } else { "" };
-        let inserted = connection.execute(&format!("INSERT {strictly}INTO {table} ({names}) {overriding}SELECT {names} FROM lookaside_final WHERE lookaside_first = 1 ORDER BY lookaside_start"))?;
-        if inserted != self.inserts {
-            return Err(failed!(
-                "{} took {inserted} of {} new rows; a trigger or a conflict clause dropped the rest",
-                self.table.name,
-                self.inserts
-            ));
+            connection.create_temporary(FINAL, &last_changes)?;
+            self.update(connection)?;
+            self.insert(connection)?;
         }
         connection.execute(&format!("DELETE FROM {MARKERS} WHERE {}", is_marker_of(&self.table)))?;
-        connection.execute(&format!(
-            "INSERT INTO {MARKERS} VALUES ({}, {}, {highest})",
-            literal(table),
-            literal(token)
-        ))?;
-        if let Some(column) = sequence.filter(|_| self.table.is_remote) {
-            // Otherwise the next plain INSERT into a serial column would be given a number that is taken.
-            connection.execute(&format!(
-                "SELECT setval(s, {highest}) FROM pg_get_serial_sequence({}, {}) AS s WHERE CASE WHEN has_sequence_privilege(s, 'UPDATE') \
-                 AND has_sequence_privilege(s, 'USAGE') THEN {highest} > coalesce(pg_sequence_last_value(s), 0) END",
-                literal(table),
-                literal(&column.name)
-            ))?;
-        }
+        let (table, token) = (literal(&self.table.from), literal(token));
+        connection.execute(&format!("INSERT INTO {MARKERS} VALUES ({table}, {token}, {highest})"))?;
         connection.check_constraints()
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.table.connection.lock().execute("COMMIT").map(drop)
+    /// `PREFIXcolumn = c.column` for each of the columns.
+    fn equalities(&self, prefix: &str, columns: &[usize]) -> Vec<String> {
+        let equality = |&column: &usize| format!("{prefix}{0} = c.{0}", identifier(&self.roles.all[column].field.name));
+        columns.iter().map(equality).collect()
     }
+
+    fn has_same_key(&self) -> String {
+        self.equalities("t.", &self.roles.key).join(" AND ")
+    }
+
+    /// An SQLite table may otherwise resolve a conflict by deleting a row.
+    fn strictly(&self) -> &'static str {
+        if self.table.is_remote { "" } else { "OR ABORT " }
+    }
+
+    fn update(&self, connection: &mut (dyn Connection + 'static)) -> Result<()> {
+        let is_update = format!("c.lookaside_first = {}", Change::Updated.code());
+        let expected = count(connection, &format!("{FINAL} AS c WHERE {is_update}"))?;
+        if expected == 0 {
+            return Ok(());
+        }
+        let updated = connection.execute(&format!(
+            "UPDATE {}{} AS t SET {} FROM {FINAL} AS c WHERE {is_update} AND {}",
+            self.strictly(),
+            self.table.from,
+            self.equalities("", &self.roles.values).join(", "),
+            self.has_same_key()
+        ))?;
+        if updated != expected {
+            return Err(failed!(
+                Database,
+                "{expected} updates would change {updated} rows of {}: it takes keys to be equal that this run does not; \
+                 try --ignore-case or --trim",
+                self.table.name
+            ));
+        }
+        Ok(())
+    }
+
+    fn insert(&self, connection: &mut (dyn Connection + 'static)) -> Result<()> {
+        if self.inserts == 0 {
+            return Ok(());
+        }
+        let DatabaseTable { from: table, name, .. } = &*self.table;
+        let is_insert = format!("c.lookaside_first = {}", Change::Inserted.code());
+        // Under a LIMIT, a planner that expects an early match would compare every pair of rows.
+        if count(connection, &format!("{FINAL} AS c JOIN {table} AS t ON {} WHERE {is_insert}", self.has_same_key()))?
+            > 0
+        {
+            return Err(failed!(
+                Database,
+                "a new key equals one that {name} has, once its column's collation is applied; try --ignore-case or --trim"
+            ));
+        }
+        let names = name_list(&self.roles.all);
+        let overriding =
+            if self.table.is_remote && self.roles.sequence.is_some() { "OVERRIDING SYSTEM VALUE " } else { "" };
+        let inserted = connection.execute(&format!(
+            "INSERT {}INTO {table} ({names}) {overriding}SELECT {names} FROM {FINAL} AS c WHERE {is_insert} \
+             ORDER BY lookaside_start",
+            self.strictly()
+        ))?;
+        if inserted != self.inserts {
+            return Err(failed!(
+                Database,
+                "{name} took {inserted} of {} new rows; a trigger or a conflict clause dropped the rest",
+                self.inserts
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes back the numbers that a run moved the sequence past and never committed, if nobody has drawn one since.
+    pub fn reclaim(&mut self, earlier: Advance) {
+        if self.sequence_start == earlier.to {
+            self.sequence_start = earlier.from;
+        }
+    }
+
+    pub fn planned_advance(&self, highest: i64) -> Option<Advance> {
+        (self.sequence.is_some() && self.inserts > 0).then_some(Advance { from: self.sequence_start, to: highest })
+    }
+
+    /// Keeps a later plain INSERT from being given a number that this run has used.
+    pub fn advance(&mut self, highest: i64) -> Result<()> {
+        match &self.sequence {
+            Some(sequence) if self.inserts > 0 => self.table.connection.lock().advance(sequence, highest),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.table.connection.lock().commit()
+    }
+}
+
+fn count(connection: &mut (dyn Connection + 'static), from: &str) -> Result<u64> {
+    let count = connection.first_cell(&format!("SELECT count(*) AS lookaside_count FROM {from}"))?;
+    count.and_then(|count| count.parse().ok()).ok_or_else(|| failed!(Database, "the database gave no count"))
 }

@@ -100,7 +100,9 @@ impl DiskFile {
     pub(super) fn reserve_space(&self, end: u64) {
         let reserved = self.reserved_bytes.load(Relaxed);
         if let Some(file) = self.as_real().filter(|_| end > reserved) {
-            let ahead = (end + (end / 4).min(64 << 20)).next_multiple_of(ALIGNMENT as u64);
+            // Growing a file past `ulimit -f` raises SIGXFSZ, even if nothing would ever be written there.
+            let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX);
+            let ahead = (end + (end / 4).min(64 << 20)).next_multiple_of(ALIGNMENT as u64).min(most).max(end);
             self.reserved_bytes.fetch_max(ahead, Relaxed);
             let _ = rustix::fs::fallocate(file, FallocateFlags::empty(), reserved, ahead - reserved);
         }

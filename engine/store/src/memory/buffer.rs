@@ -2,13 +2,17 @@
 //!
 //! Pools, sorted runs and I/O all use blocks of one size from one free list. A block that a merge has read is the
 //! next that a pool fills, so a load needs the table's size once, not twice, and nothing fragments.
+//!
+//! A child of `fork` inherits every buffer. That is safe during a direct read, because a buffer has whole pages to
+//! itself and nobody writes to it until the read is done, so the parent is never moved to a copy of the page.
 #![expect(unsafe_code, reason = "owns raw mappings")]
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use parking_lot::Mutex;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::{Error, Result};
@@ -25,6 +29,28 @@ struct FreeBlocks {
 }
 
 static FREE: Mutex<FreeBlocks> = Mutex::new(FreeBlocks { warm: Vec::new(), cold: Vec::new(), has_slab: false });
+
+fn free_blocks() -> MutexGuard<'static, FreeBlocks> {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers are plain functions that live as long as the program, and do not fork.
+        unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock_after_fork), Some(unlock_after_fork)) };
+    });
+    FREE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+thread_local! {
+    /// A child of `fork` has only the thread that forked, so no other thread may hold the list at that moment.
+    static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, FreeBlocks>>> = const { Cell::new(None) };
+}
+
+extern "C" fn lock_for_fork() {
+    HELD_FOR_FORK.set(Some(FREE.lock().unwrap_or_else(PoisonError::into_inner)));
+}
+
+extern "C" fn unlock_after_fork() {
+    HELD_FOR_FORK.take();
+}
 
 /// Initialised bytes of unspecified value, aligned for O_DIRECT.
 pub struct Buffer {
@@ -57,16 +83,13 @@ unsafe fn advise(start: usize, len: usize, advice: Advice) {
 
 impl Buffer {
     pub fn block() -> Result<Self> {
-        let mut free = FREE.lock();
+        let mut free = free_blocks();
         if free.warm.is_empty() && free.cold.is_empty() {
             let slab = (map(SLAB_BYTES + HUGE_PAGE_BYTES)?.as_ptr() as usize).next_multiple_of(HUGE_PAGE_BYTES);
             // The first blocks stay on small pages, so that a small job clears no huge one.
             let small = if std::mem::replace(&mut free.has_slab, true) { 0 } else { HUGE_PAGE_BYTES };
             // SAFETY: the slab was just mapped, and is never unmapped.
-            unsafe {
-                advise(slab + small, SLAB_BYTES - small, Advice::LinuxHugepage);
-                advise(slab, SLAB_BYTES, Advice::LinuxDontFork);
-            }
+            unsafe { advise(slab + small, SLAB_BYTES - small, Advice::LinuxHugepage) };
             free.cold.extend((slab..slab + SLAB_BYTES).step_by(BLOCK_BYTES).rev());
         }
         let start = free.warm.pop().or_else(|| free.cold.pop()).and_then(|start| NonNull::new(start as *mut u8));
@@ -76,18 +99,11 @@ impl Buffer {
     /// A mapping of its own, which goes back to the kernel when dropped. `len` is below 4 GiB.
     pub fn mapped(len: usize) -> Result<Self> {
         let buffer = Self { start: map(len)?, len: len.try_into().expect("below 4 GiB"), is_block: false };
-        // SAFETY: just mapped.
-        unsafe {
-            // A fork during a direct read would leave the data in the child's copy.
-            advise(buffer.address(), len, Advice::LinuxDontFork);
-            // A small job touches only the two ends, and should clear no huge page for that.
-            if len >= 3 * HUGE_PAGE_BYTES {
-                advise(
-                    buffer.address() + BLOCK_BYTES,
-                    len / BLOCK_BYTES * BLOCK_BYTES - 2 * BLOCK_BYTES,
-                    Advice::LinuxHugepage,
-                );
-            }
+        // A small job touches only the two ends, and should clear no huge page for that.
+        if len >= 3 * HUGE_PAGE_BYTES {
+            let middle_len = len / BLOCK_BYTES * BLOCK_BYTES - 2 * BLOCK_BYTES;
+            // SAFETY: just mapped.
+            unsafe { advise(buffer.address() + BLOCK_BYTES, middle_len, Advice::LinuxHugepage) };
         }
         Ok(buffer)
     }
@@ -124,7 +140,7 @@ impl DerefMut for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.is_block {
-            FREE.lock().warm.push(self.address());
+            free_blocks().warm.push(self.address());
         } else {
             // SAFETY: this buffer owns the whole mapping, and no reference outlives it.
             let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len as usize) };
@@ -133,12 +149,12 @@ impl Drop for Buffer {
 }
 
 pub fn idle_block_bytes() -> usize {
-    FREE.lock().warm.len() * BLOCK_BYTES
+    free_blocks().warm.len() * BLOCK_BYTES
 }
 
 /// Takes free blocks out of the resident set, before their share of the budget is used for something else.
 pub fn release_idle_blocks() {
-    let mut free = FREE.lock();
+    let mut free = free_blocks();
     let mut idle = std::mem::take(&mut free.warm);
     idle.sort_unstable();
     for neighbours in idle.chunk_by(|a, b| a + BLOCK_BYTES == *b) {

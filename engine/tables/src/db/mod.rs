@@ -1,57 +1,101 @@
-//! SQLite and PostgreSQL. Values travel as text, with their types on the side, and are compared only by the engine.
+//! SQLite and PostgreSQL. The engine converts each value to its column's type, and makes every comparison itself.
 
-mod connect;
-mod copy;
 mod postgres;
-mod settings;
 mod sink;
 mod sqlite;
 mod table;
-mod tls;
 
-pub use settings::{identity as postgres_identity, options_hash, without_password};
-pub use sink::TableSink;
+use arrow_array::timezone::Tz;
+pub use postgres::{identity as postgres_identity, options_hash};
+pub use sink::open_sink;
 pub use table::{DatabaseTable, KeyQuery};
 
-use crate::batch::{Batch, Column, Field};
+use crate::batch::{Batch, Column};
 use crate::budget::Portion;
-use crate::error::{failed, shown, usage};
+use crate::convert::Converted;
+use crate::error::usage;
+use crate::origin::Origin;
 use crate::read::Piece;
+pub use crate::syntax::quoted_name as identifier;
+use crate::types::Field;
+use crate::value::Value;
 use crate::{Result, Table};
 
 /// The table in which a database keeps what a killed run had done to it.
 pub const MARKERS: &str = "lookaside_marker";
 
+/// What a column can hold, in its own database's terms.
+#[derive(Clone)]
+enum Storage {
+    Postgres(postgres::Storage),
+    Sqlite(sqlite::Storage),
+}
+
 #[derive(Clone)]
 pub struct DbColumn {
     pub field: Field,
-    /// The type that a key is bound as, or `None` if no predicate on the column is sure to find it.
-    pub key_type: Option<&'static str>,
-    /// Says whether the column would store some text as another value, without a word.
-    pub alters: Option<fn(&str) -> bool>,
+    storage: Storage,
 }
 
 impl DbColumn {
-    fn new(field: Field, key_type: Option<&'static str>) -> Self {
-        Self { field, key_type, alters: None }
+    /// Whether a predicate on the column is sure to find every row with a key.
+    pub fn can_seek(&self) -> bool {
+        match &self.storage {
+            Storage::Postgres(storage) => storage.key_type.is_some(),
+            Storage::Sqlite(_) => true,
+        }
     }
 
-    pub fn check_kept(&self, column: &Column, field: &Field) -> Result<()> {
-        let Some(alters) = self.alters else { return Ok(()) };
-        match column.values(field)?.iter().flatten().find(|cell| alters(&String::from_utf8_lossy(cell))) {
-            Some(cell) => Err(failed!(
-                "the database would store {} in {:?} as another value; declare the column TEXT",
-                shown(cell),
-                self.field.name
-            )),
-            None => Ok(()),
+    /// A key or a bound as the database reads it, or `None` if no value of the column can equal it.
+    pub fn key_text(&self, key: Value, is_bound: bool) -> Option<String> {
+        match &self.storage {
+            Storage::Postgres(storage) => storage.key_text(key, is_bound),
+            Storage::Sqlite(_) => Some(sqlite::key_text(&key)),
+        }
+    }
+
+    /// Whether numbers are stored as such, however a user's text spells them.
+    pub fn holds_plain_numbers(&self) -> bool {
+        matches!(&self.storage, Storage::Sqlite(storage) if storage.holds_numbers)
+    }
+}
+
+/// The way of one column's values into a column of a database.
+#[derive(Clone)]
+pub struct Storing {
+    pub from: Field,
+    pub to: DbColumn,
+    /// That of timestamps without an offset.
+    pub zone: Option<Tz>,
+}
+
+impl Storing {
+    /// Cells as the column would give them back, or equal to those, which are what [`Connection::insert`] takes.
+    /// The connection is used only for a type that the engine does not know.
+    pub fn apply(&self, column: &Column, connection: &parking_lot::Mutex<Box<dyn Connection>>) -> Result<Converted> {
+        match &self.to.storage {
+            Storage::Sqlite(storage) => storage.convert(self, column),
+            Storage::Postgres(storage) => {
+                let converted = storage.convert(self, column)?;
+                if storage.is_opaque() { connection.lock().as_stored(self, converted) } else { Ok(converted) }
+            }
         }
     }
 }
 
+/// A database's own source of surrogate keys for a column.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// As SQL.
+    name: String,
+    /// It will give no number up to this one.
+    pub highest: i64,
+}
+
 pub type Emit<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
 
-/// A connection that is inside one transaction from start to end.
+/// A connection that is inside a transaction from the start. Nothing that it sets outlasts a transaction, since a
+/// pooler may give the next one to another client.
 pub trait Connection: Send {
     /// The table's name as SQL, and whether it exists.
     fn table(&mut self, name: &str) -> Result<(String, bool)>;
@@ -65,12 +109,27 @@ pub trait Connection: Send {
     fn scans(&mut self, query: &KeyQuery, keys: &[String]) -> Result<bool>;
     /// Returns how many rows were changed.
     fn execute(&mut self, statement: &str) -> Result<u64>;
-    /// Whether any text can be sent as a key. A server refuses what its own encoding lacks.
-    fn takes_any_text(&mut self) -> Result<bool>;
-    fn column_type(&self, field: &Field) -> String;
+    /// Starts another transaction.
+    fn begin(&mut self) -> Result<()>;
+    fn commit(&mut self) -> Result<()>;
+    /// `fields` are as a typed output has them. No two rows may be equal in the columns of `key`, if it has any.
+    fn create_table(&mut self, table: &str, fields: &[Field], key: &[&str]) -> Result<()>;
+    /// Makes a table of a query's rows for this transaction, whose size the planner knows.
+    fn create_temporary(&mut self, table: &str, query: &str) -> Result<()>;
     /// Keeps other writers out until the transaction ends.
     fn lock(&mut self, table: &str) -> Result<()>;
-    fn copy_in(&mut self, table: &str, fields: &[Field], batch: &Batch) -> Result<()>;
+    /// Has the database read and write out values of a type that only it knows.
+    fn as_stored(&mut self, _storing: &Storing, given: Converted) -> Result<Converted> {
+        Ok(given)
+    }
+    /// Adds rows of cells that [`Storing`] has made, or that were read from such columns.
+    fn insert(&mut self, table: &str, columns: &[DbColumn], batch: &Batch, origin: &Origin) -> Result<()>;
+    /// The column's own sequence, if it has one.
+    fn sequence(&mut self, table: &str, column: &str) -> Result<Option<Sequence>>;
+    /// Makes sure that it gives only numbers above `highest`. A rollback does not undo this.
+    fn advance(&mut self, _sequence: &Sequence, _highest: i64) -> Result<()> {
+        Ok(())
+    }
     /// Finds now any violation that the commit would find.
     fn check_constraints(&mut self) -> Result<()>;
 }
@@ -81,28 +140,36 @@ impl dyn Connection {
         let mut cells = Vec::new();
         self.stream(query, columns, &mut |piece| {
             let batch = piece()?;
-            let columns: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect::<Result<_>>()?;
-            let text = |cell: &[u8]| String::from_utf8_lossy(cell).into_owned();
+            let columns = batch.cells()?;
+            let text = |cell: &[u8]| String::from_utf8_lossy(crate::batch::mixed::untagged(cell)).into_owned();
             cells.extend((0..batch.len()).flat_map(|row| columns.iter().map(move |column| column.get(row).map(text))));
             Ok(())
         })?;
         Ok(cells)
     }
 
-    /// Returns whether the table had to be made.
-    pub fn create_markers(&mut self) -> Result<bool> {
-        let create = format!("CREATE TABLE {MARKERS} (target text PRIMARY KEY, token text, highest bigint)");
-        if self.table(MARKERS)?.1 { Ok(false) } else { self.execute(&create).map(|_| true) }
+    pub fn first_cell(&mut self, query: &str) -> Result<Option<String>> {
+        Ok(self.answer(query, 1)?.into_iter().next().flatten())
     }
 
-    pub fn create_table(&mut self, table: &str, fields: &[Field]) -> Result<()> {
-        let columns: Vec<_> =
-            fields.iter().map(|field| format!("{} {}", identifier(&field.name), self.column_type(field))).collect();
-        self.execute(&format!("CREATE TABLE {table} ({})", columns.join(", "))).map(drop)
+    /// Returns whether the table had to be made.
+    pub fn create_markers(&mut self) -> Result<bool> {
+        if self.table(MARKERS)?.1 {
+            return Ok(false);
+        }
+        let create = format!("CREATE TABLE {MARKERS} (target text PRIMARY KEY, token text, highest bigint)");
+        self.execute(&create).map(|_| true).map_err(|error| {
+            let remedy = format!("have it made with `{create}`, and grant SELECT, INSERT and DELETE on it");
+            crate::Error::new(
+                error.kind(),
+                format_args!("{error}; an upsert records its commits in {MARKERS}, so {remedy}"),
+            )
+        })
     }
 }
 
 pub fn connect(database: &Table, writable: bool, portion: Portion) -> Result<Box<dyn Connection>> {
+    database.check_scheme()?;
     match database {
         Table::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::open(path, writable, portion)?)),
         Table::Postgres(url) => Ok(Box::new(postgres::Postgres::open(url, writable, portion)?)),
@@ -110,14 +177,26 @@ pub fn connect(database: &Table, writable: bool, portion: Portion) -> Result<Box
     }
 }
 
-pub fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-pub fn name_list<'a>(fields: impl IntoIterator<Item = &'a Field>) -> String {
-    fields.into_iter().map(|field| identifier(&field.name)).collect::<Vec<_>>().join(", ")
+pub fn name_list<'a>(columns: impl IntoIterator<Item = &'a DbColumn>) -> String {
+    columns.into_iter().map(|column| identifier(&column.field.name)).collect::<Vec<_>>().join(", ")
+}
+
+/// `unique` is the database's words for the key's constraint.
+fn create_table_sql(
+    table: &str,
+    fields: &[Field],
+    type_of: fn(&Field) -> String,
+    unique: &str,
+    key: &[&str],
+) -> String {
+    let mut parts: Vec<_> =
+        fields.iter().map(|field| format!("{} {}", identifier(&field.name), type_of(field))).collect();
+    if !key.is_empty() {
+        parts.push(format!("{unique} ({})", Vec::from_iter(key.iter().map(|name| identifier(name))).join(", ")));
+    }
+    format!("CREATE TABLE {table} ({})", parts.join(", "))
 }

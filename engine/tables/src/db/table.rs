@@ -5,13 +5,14 @@ use std::sync::Arc;
 use arrow_schema::DataType;
 use parking_lot::Mutex;
 
-use super::{Connection, DbColumn, Emit, connect, identifier, name_list};
+use super::{Connection, DbColumn, Emit, connect, identifier, name_list, postgres};
 use crate::Result;
-use crate::batch::Field;
+use crate::batch::{Batch, Column};
 use crate::budget::Budget;
 use crate::error::usage;
-use crate::key::{Kind, Operand};
+use crate::key::Operand;
 use crate::read::{Input, Piece, Pieces, Reader, pushed};
+use crate::types::Kind;
 
 pub struct DatabaseTable {
     pub name: String,
@@ -26,30 +27,28 @@ pub struct DatabaseTable {
 
 /// Asks for the rows of some keys. It may give more rows than that, and never fewer.
 pub struct KeyQuery {
-    pub select: Vec<String>,
+    pub select: Vec<DbColumn>,
     pub from: String,
-    /// Each as SQL, with the type of its keys.
-    pub keys: Vec<(String, &'static str)>,
-    pub null_columns: Vec<String>,
+    pub keys: Vec<DbColumn>,
+    pub null_columns: Vec<DbColumn>,
     /// For a bound on one column, `<=` or `>=`. Rows where it is null are fetched too.
     pub bound: Option<&'static str>,
 }
 
 impl KeyQuery {
-    /// `values` is SQL for a table of the keys, or for the bound.
-    pub fn sql(&self, select: impl Fn(&String) -> String, values: &str) -> String {
-        let names = self.keys.iter().map(|key| key.0.as_str()).collect::<Vec<_>>().join(", ");
-        let by_key = match self.bound {
-            Some(operator) => format!("({names} {operator} {values} OR {names} IS NULL)"),
-            None => format!("({names}) {values}"),
+    /// `select` and `compared` make SQL of a column's name. `values` is SQL for a table of the keys, or for the bound.
+    pub(super) fn sql(&self, select: fn(String) -> String, compared: fn(String) -> String, values: &str) -> String {
+        let each = |columns: &[DbColumn], sql: fn(String) -> String| -> Vec<String> {
+            columns.iter().map(|column| sql(identifier(&column.field.name))).collect()
         };
-        let tests = self
-            .null_columns
-            .iter()
-            .map(|name| format!("{name} IS NULL"))
-            .chain((!self.keys.is_empty()).then_some(by_key));
-        let select: Vec<_> = self.select.iter().map(select).collect();
-        format!("SELECT {} FROM {} WHERE {}", select.join(", "), self.from, tests.collect::<Vec<_>>().join(" AND "))
+        let names = each(&self.keys, compared).join(", ");
+        let mut tests = each(&self.null_columns, |name| name + " IS NULL");
+        match self.bound {
+            _ if self.keys.is_empty() => {}
+            Some(operator) => tests.push(format!("({names} {operator} {values} OR {names} IS NULL)")),
+            None => tests.push(format!("({names}) {values}")),
+        }
+        format!("SELECT {} FROM {} WHERE {}", each(&self.select, select).join(", "), self.from, tests.join(" AND "))
     }
 }
 
@@ -73,7 +72,9 @@ impl DatabaseTable {
             }
             _ => {
                 return Err(usage!(
-                    "{database} is a database; name its table with --{role}-table, or give --{role}-sql"
+                    "{database} is a database; name its table with {}, or give {}",
+                    role.option("table"),
+                    role.option("sql")
                 ));
             }
         };
@@ -88,22 +89,31 @@ impl DatabaseTable {
         Reader { rows, bytes: rows.map(|rows| rows * 16 * self.columns.len() as u64), database: Some(self), ..reader }
     }
 
-    fn fields<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = &'a Field> {
-        columns.iter().map(|&column| &self.columns[column].field)
+    fn chosen<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = &'a DbColumn> {
+        columns.iter().map(|&column| &self.columns[column])
     }
 
     /// Puts the columns that were fetched in their places among all.
     fn spread(&self, piece: Piece, columns: &[usize]) -> Piece {
+        let is_zoned =
+            |&column: &usize| matches!(self.columns[column].field.data_type, DataType::Timestamp(_, Some(_)));
+        let instants: Vec<_> = columns.iter().copied().filter(is_zoned).collect();
         let (columns, width) = (columns.to_vec(), self.columns.len());
-        Box::new(move || Ok(piece()?.spread(&columns, width)))
+        Box::new(move || {
+            let mut batch: Batch = piece()?.spread(&columns, width);
+            for column in instants {
+                batch.columns[column] = Column::Cells(postgres::with_usual_instants(batch.columns[column].cells()?));
+            }
+            Ok(batch)
+        })
     }
 
     pub fn pieces(self: Arc<Self>, columns: &[usize], order_by: &[usize]) -> Pieces {
         let is_all = columns.iter().copied().eq(0..self.columns.len());
         let mut query =
-            format!("SELECT {} FROM {}", if is_all { "*".into() } else { name_list(self.fields(columns)) }, self.from);
+            format!("SELECT {} FROM {}", if is_all { "*".into() } else { name_list(self.chosen(columns)) }, self.from);
         if !order_by.is_empty() {
-            query += &format!(" ORDER BY {}", name_list(self.fields(order_by)));
+            query += &format!(" ORDER BY {}", name_list(self.chosen(order_by)));
         }
         let columns = columns.to_vec();
         pushed(move |emit| {
@@ -113,29 +123,20 @@ impl DatabaseTable {
 
     /// Whether the database finds every row that the engine would take to match.
     pub fn can_seek(&self, operand: &Operand) -> bool {
-        let (column, own) = (&self.columns[operand.column], operand.field.own_kind());
-        let is_shifted = operand.timezone.is_some() && matches!(operand.field.data_type, DataType::Timestamp(_, None));
-        let is_loose = own == Kind::Text && (operand.trim || operand.ignore_case);
-        column.key_type.is_some()
+        let (column, matching) = (&self.columns[operand.column], operand.matching);
+        let own = column.field.own_kind();
+        let is_shifted = matching.timezone.is_some() && matches!(column.field.data_type, DataType::Timestamp(_, None));
+        let is_loose = matching.trim || matching.ignore_case || (operand.is_padded && !column.field.is_padded);
+        column.can_seek()
             && own.encoding() == operand.encoding
-            && own.is_float() == operand.read_as.is_float()
+            && own.is_float() == operand.kind().is_float()
             && !is_shifted
-            && !is_loose
+            && !(own == Kind::Text && is_loose)
     }
 
     /// An encoded value as the database reads it, or `None` if the column can hold no such value.
     pub fn key_text(&self, operand: &Operand, encoded: &[u8], is_bound: bool) -> Option<String> {
-        let text = crate::key::written(operand.encoding, encoded)?;
-        let is_uuid = || {
-            text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-                && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
-        };
-        match self.columns[operand.column].key_type? {
-            "int8" if !is_bound => text.parse::<i64>().is_ok().then_some(text),
-            "uuid" => is_uuid().then_some(text),
-            "timestamptz" if !text.ends_with("infinity") => Some(text + "+00"),
-            _ => (!self.is_remote || !text.contains('\0')).then_some(text),
-        }
+        self.columns[operand.column].key_text(crate::key::decode(operand.encoding, encoded)?, is_bound)
     }
 
     pub fn key_query(
@@ -145,15 +146,8 @@ impl DatabaseTable {
         nulls: &[usize],
         bound: Option<&'static str>,
     ) -> KeyQuery {
-        let names = |columns| self.fields(columns).map(|field| identifier(&field.name)).collect::<Vec<_>>();
-        // A bound on an integer need not be one.
-        let key_type = |&key: &usize| {
-            self.columns[key]
-                .key_type
-                .map_or("text", |name| if bound.is_some() && name == "int8" { "numeric" } else { name })
-        };
-        let keys = names(keys).into_iter().zip(keys.iter().map(key_type)).collect();
-        KeyQuery { select: names(select), from: self.from.clone(), keys, null_columns: names(nulls), bound }
+        let [select, keys, null_columns] = [select, keys, nulls].map(|columns| self.chosen(columns).cloned().collect());
+        KeyQuery { select, from: self.from.clone(), keys, null_columns, bound }
     }
 
     pub fn fetch(&self, query: &KeyQuery, select: &[usize], keys: &[String], emit: Emit) -> Result<()> {

@@ -2,8 +2,8 @@ mod reading;
 mod tuning;
 
 pub use lookaside_store::{Backend, Build, Eviction, PageCache};
-pub use lookaside_values::options::*;
-pub use reading::{Format, LookupTableOptions, OutputOptions, Prefixed, ReadOptions, SourceOptions};
+pub use lookaside_values::types::TypeOption;
+pub use reading::{Format, LookupTableOptions, OutputOptions, Prefixed, Quote, ReadOptions, SourceOptions};
 pub use tuning::{Auto, ProbeMethod, Size, Tuning};
 
 /// Reads options from arguments as the command line would give them, without a program name.

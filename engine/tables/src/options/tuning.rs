@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::{Args, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, ValueEnum};
 use lookaside_store::{Backend, Build, Eviction, PageCache};
 
 /// A value, or `auto`.
@@ -89,9 +90,9 @@ pub struct Tuning {
     /// A power of two from 4KiB to 64KiB [auto: 4KiB, more for a table that dwarfs the memory]
     #[arg(long, value_name = "SIZE", default_value = "auto")]
     pub page_size: Auto<Size>,
-    /// Which page leaves a full pool
-    #[arg(long, value_name = "POLICY", default_value = "s3-fifo")]
-    pub eviction: Eviction,
+    /// Which page leaves a full pool [default: s3-fifo]
+    #[arg(long, value_name = "POLICY")]
+    pub eviction: Option<Eviction>,
     /// Worker threads [auto: one for each core, as memory allows]
     #[arg(long, value_name = "N", default_value = "auto")]
     pub threads: Auto<NonZeroUsize>,
@@ -104,6 +105,7 @@ impl Tuning {
     /// Whether some setting is about the B+tree or its pages, which a hash index would not honour.
     pub fn needs_tree(&self) -> bool {
         self.build != Build::Auto
+            || self.eviction.is_some()
             || matches!(self.probe, ProbeMethod::Row | ProbeMethod::Spill)
             || [self.index_cache, self.data_cache, self.page_size].iter().any(|size| size.0.is_some())
     }
@@ -113,27 +115,32 @@ impl Tuning {
         if self.probe == ProbeMethod::Row { 1 } else { usize::MAX }
     }
 
-    /// These settings, and those of `other` where these are automatic.
-    pub fn or(self, other: Self) -> Self {
-        fn pick<T: Default + PartialEq>(own: T, other: T) -> T {
-            if own == T::default() { other } else { own }
+    /// These settings, with those of `other` that were given on a command line, even if they equal the defaults.
+    pub fn overridden(self, other: Self, given: &ArgMatches) -> Self {
+        let is_given = |id: &str| given.value_source(id) == Some(ValueSource::CommandLine);
+        let has_folder = is_given("cache_dir") || is_given("cache_disk");
+        macro_rules! chosen {
+            ($($setting:ident),*) => {
+                Self {
+                    cache_dir: if has_folder { other.cache_dir } else { self.cache_dir },
+                    cache_disk: if has_folder { other.cache_disk } else { self.cache_disk },
+                    $($setting: if is_given(stringify!($setting)) { other.$setting } else { self.$setting }),*
+                }
+            };
         }
-        let (cache_dir, cache_disk) = pick((self.cache_dir, self.cache_disk), (other.cache_dir, other.cache_disk));
-        Self {
-            memory: pick(self.memory, other.memory),
-            index_cache: pick(self.index_cache, other.index_cache),
-            data_cache: pick(self.data_cache, other.data_cache),
-            cache_dir,
-            cache_disk,
-            build: pick(self.build, other.build),
-            probe: pick(self.probe, other.probe),
-            io: pick(self.io, other.io),
-            queue_depth: pick(self.queue_depth, other.queue_depth),
-            page_cache: pick(self.page_cache, other.page_cache),
-            page_size: pick(self.page_size, other.page_size),
-            eviction: pick(self.eviction, other.eviction),
-            threads: pick(self.threads, other.threads),
-            concurrent_builds: pick(self.concurrent_builds, other.concurrent_builds),
-        }
+        chosen!(
+            memory,
+            index_cache,
+            data_cache,
+            build,
+            probe,
+            io,
+            queue_depth,
+            page_cache,
+            page_size,
+            eviction,
+            threads,
+            concurrent_builds
+        )
     }
 }

@@ -6,16 +6,20 @@ use std::io::{ErrorKind, Read};
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::ahead::Ahead;
+use super::footer::WithoutFooter;
+use super::scanner::{Dialect, whole_rows};
 use super::{Input, Origin};
 use crate::Result;
 use crate::budget::{Budget, Portion};
 use crate::compression::Compression;
 use crate::error::{Doing, failed};
+use crate::origin::Role;
 
 pub struct Chunk {
     /// Whole rows, each with its line end.
     pub bytes: Vec<u8>,
     pub first_line: u64,
+    pub role: Role,
 }
 
 impl Chunk {
@@ -24,8 +28,10 @@ impl Chunk {
             let at = error.valid_up_to();
             let place = origin.at(self.first_line + memchr_iter(newline, &self.bytes[..at]).count() as u64);
             failed!(
-                "{place}: byte 0x{:02X} is not UTF-8; name the file's encoding, as in --encoding windows-1252",
-                self.bytes[at]
+                Data,
+                "{place}: byte 0x{:02X} is not UTF-8; name the file's encoding, as in {} windows-1252",
+                self.bytes[at],
+                self.role.option("encoding")
             )
         })
     }
@@ -40,8 +46,9 @@ pub struct Chunks {
     pub is_at_end: bool,
     pub line: u64,
     pub newline: u8,
-    /// The delimiter, if line ends may stand inside quotes.
-    pub quoting: Option<u8>,
+    /// Set if a line end may stand inside a cell.
+    pub dialect: Option<Dialect>,
+    pub role: Role,
     /// Whether empty lines count only when a value follows them.
     pub holds_back_empty_lines: bool,
     chunk_bytes: usize,
@@ -69,15 +76,20 @@ impl Chunks {
         };
         let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
         decoding.encoding(input.options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8));
+        let text = decoding.utf8_passthru(true).strip_bom(true).bom_override(true).build(stream);
         Ok(Self {
-            input: Box::new(decoding.utf8_passthru(true).strip_bom(true).bom_override(true).build(stream)),
+            input: match input.options.skip_footer {
+                None | Some(0) => Box::new(text),
+                Some(lines) => Box::new(WithoutFooter::new(text, lines, budget.portion.row_bytes, origin.clone())),
+            },
+            role: input.role,
             origin,
             portion: budget.portion,
             pending: Vec::new(),
             is_at_end: false,
             line: 1,
             newline: b'\n',
-            quoting: None,
+            dialect: None,
             holds_back_empty_lines: false,
             chunk_bytes: budget.portion.bytes / 8,
             total_bytes,
@@ -113,7 +125,7 @@ impl Chunks {
     /// Doubles what is in hand, because no row ends in it.
     pub fn fill_more(&mut self) -> Result<()> {
         if self.pending.len() > self.portion.row_bytes {
-            let cause = if self.quoting.is_some() && self.pending.contains(&self.newline) {
+            let cause = if self.dialect.is_some() && self.pending.contains(&self.newline) {
                 " (is a quote left open?)"
             } else {
                 ""
@@ -141,32 +153,14 @@ impl Chunks {
         Ok(())
     }
 
-    /// The length of the whole rows at the front of `bytes`. A quote is special only at the start of a cell.
-    pub fn whole_rows(bytes: &[u8], newline: u8, quoting: Option<u8>) -> usize {
-        let last_line_end =
-            |range: std::ops::Range<usize>| memrchr(newline, &bytes[range.clone()]).map(|at| range.start + at + 1);
-        let Some(delimiter) = quoting.filter(|_| memchr(b'"', bytes).is_some()) else {
-            return last_line_end(0..bytes.len()).unwrap_or(0);
-        };
-        let (mut end, mut is_quoted, mut closed_at) = (0, false, usize::MAX);
-        for at in super::delimited::Marks::new(bytes, [b'"', newline, newline]) {
-            if bytes[at] == newline {
-                end = if is_quoted { end } else { at + 1 };
-            } else if is_quoted {
-                (is_quoted, closed_at) = (false, at);
-            } else {
-                is_quoted = at == 0 || at - 1 == closed_at || bytes[at - 1] == delimiter || bytes[at - 1] == newline;
-            }
-        }
-        end
-    }
-
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
         self.fill(self.chunk_bytes)?;
         let mut window = self.chunk_bytes;
         let end = loop {
             let is_all = window >= self.pending.len();
-            let mut end = Self::whole_rows(&self.pending[..window.min(self.pending.len())], self.newline, self.quoting);
+            let seen = &self.pending[..window.min(self.pending.len())];
+            let lines = &seen[..memrchr(self.newline, seen).map_or(0, |at| at + 1)];
+            let mut end = self.dialect.as_ref().map_or(lines.len(), |dialect| whole_rows(lines, dialect));
             if self.holds_back_empty_lines {
                 let values = self.pending[..end].iter().rposition(|byte| !b"\r\n".contains(byte));
                 end =
@@ -192,7 +186,7 @@ impl Chunks {
         self.chunk_bytes = self.portion.bytes.min(self.portion.rows * end.div_ceil(lines.max(1)));
         let first_line = self.line;
         self.line += lines as u64;
-        Ok(Some(Chunk { bytes, first_line }))
+        Ok(Some(Chunk { bytes, first_line, role: self.role }))
     }
 
     /// For a format in which a short line may stand for many cells.

@@ -1,20 +1,26 @@
 //! Arrow batches, from a file or from the caller, cut to size.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_buffer::ArrowNativeType;
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Schema};
 
 use super::ahead::Ahead;
-use super::{Pieces, Reader, ready};
+use super::{Piece, Pieces, Reader, ready};
 use crate::Result;
-use crate::batch::{Batch, Column, Field};
+use crate::annotations::{self, RangeIndex};
+use crate::batch::{Batch, Column};
 use crate::budget::Portion;
-use crate::error::{Doing, failed};
+use crate::error::{ErrorKind, FailingAs, failed};
+use crate::types::Field;
 
 /// Decoders panic on some damaged files.
 pub fn guarded<T, E: std::fmt::Display>(name: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    crate::panics::caught(decode).ok_or_else(|| failed!("cannot read {name}: the file is damaged"))?.doing("read", name)
+    crate::panics::caught(decode).ok_or_else(|| failed!(Data, "cannot read {name}: the file is damaged"))?.failing_as(
+        ErrorKind::Data,
+        "read",
+        name,
+    )
 }
 
 /// Gives the length of a row's text or binary value, as it is once written out.
@@ -90,12 +96,61 @@ pub fn slices(
     })
 }
 
-pub fn batches(name: String, batches: Box<dyn RecordBatchReader + Send>, portion: Portion) -> Reader {
-    let fields: Vec<_> = batches.schema().fields().iter().map(|field| Field::native(field)).collect();
-    let width = fields.len();
-    Reader::new(name.clone(), fields, move |columns| {
-        let (schema, wanted) = (batches.schema().project(columns)?.into(), columns.to_vec());
-        let projected = RecordBatchIterator::new(batches.map(move |batch| batch?.project(&wanted)), schema);
-        Ok(slices(name, Box::new(projected), columns.to_vec(), width, portion, None))
-    })
+/// `rows` is how many there are in all, if that is known.
+pub fn batches(
+    name: String,
+    mut batches: Box<dyn RecordBatchReader + Send>,
+    rows: Option<u64>,
+    portion: Portion,
+) -> Result<Reader> {
+    let schema = batches.schema();
+    let mut fields: Vec<_> = schema.fields().iter().map(|field| Field::native(field)).collect();
+    let ordered = annotations::ordered_columns(&schema);
+    // Ordered categories come with the first batch.
+    let first = if ordered.is_empty() { None } else { guarded(&name, || batches.next().transpose())? };
+    if let Some(first) = &first {
+        for column in ordered {
+            let values = Column::Arrow(first.column(column).as_any_dictionary().values().clone()).cells()?;
+            fields[column].categories =
+                Some(values.iter().flatten().map(|value| String::from_utf8_lossy(value).into()).collect());
+        }
+    }
+    let (width, whole) = (fields.len(), schema.clone());
+    let reader = Reader::new(name.clone(), fields, move |columns| {
+        let (projection, wanted) = (whole.project(columns)?.into(), columns.to_vec());
+        let projected = first.map(Ok).into_iter().chain(batches).map(move |batch| batch?.project(&wanted));
+        Ok(slices(
+            name,
+            Box::new(RecordBatchIterator::new(projected, projection)),
+            columns.to_vec(),
+            width,
+            portion,
+            None,
+        ))
+    });
+    Ok(annotated(Reader { rows, ..reader }, &schema))
+}
+
+/// Gives the columns what the table's own metadata says of them, and adds an index that pandas has kept only there.
+pub fn annotated(mut reader: Reader, schema: &Schema) -> Reader {
+    let width = reader.fields.len();
+    let range = reader.rows.and_then(|rows| RangeIndex::of(schema, rows));
+    reader.fields.extend(range.as_ref().map(RangeIndex::field));
+    annotations::hand_down(schema, &mut reader.fields);
+    let Some(RangeIndex { start: first, step, .. }) = range else { return reader };
+    let start = reader.start;
+    reader.start = Box::new(move |columns| {
+        let stored: Vec<_> = columns.iter().copied().filter(|&column| column < width).collect();
+        let mut pieces = start(&stored)?;
+        let with_index = move |piece: Piece| -> Piece {
+            Box::new(move || {
+                let mut batch = piece()?;
+                let values = batch.lines.iter().map(|&row| first.wrapping_add(step.wrapping_mul(row as i64 - 1)));
+                batch.columns.push(Column::Arrow(std::sync::Arc::new(Int64Array::from_iter_values(values))));
+                Ok(batch)
+            })
+        };
+        Ok(Box::new(move || Ok(pieces()?.map(with_index))))
+    });
+    reader
 }

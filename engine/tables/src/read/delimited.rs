@@ -1,240 +1,146 @@
 //! CSV and its kin. Cells point into the chunk that was read, and nothing is converted.
-//!
-//! The scanner is strict where libraries guess: it reports an open quote, or text after a closing one, by line.
 
 use std::fs::File;
 
 use arrow_buffer::Buffer;
-use wide::u8x16;
+use memchr::memchr_iter;
 
 use super::chunks::{Chunk, Chunks};
+use super::scanner::{Dialect, Fault, Row, Scanner};
 use super::{Input, Origin, Piece, Reader, header};
 use crate::Result;
-use crate::batch::{Batch, Cells, Column, Field, NULL, Span, Verbatim};
+use crate::batch::{BadRow, Batch, Cells, Column, NULL, Span, Verbatim};
 use crate::budget::Budget;
 use crate::error::{failed, shown};
 use crate::options::Format;
+use crate::origin::Role;
+use crate::types::Field;
 
-/// The positions of three bytes, found 64 at a time.
-pub struct Marks<'a> {
-    bytes: &'a [u8],
-    wanted: [u8x16; 3],
-    /// Where the block after the one in `mask` starts.
-    next_block: usize,
-    mask: u64,
-}
-
-impl<'a> Marks<'a> {
-    /// No wanted byte is zero.
-    pub fn new(bytes: &'a [u8], wanted: [u8; 3]) -> Self {
-        Self { bytes, wanted: wanted.map(u8x16::splat), next_block: 0, mask: 0 }
-    }
-
-    #[inline]
-    fn mask_of(&self, block: &[u8; 64]) -> u64 {
-        let [a, b, c] = self.wanted;
-        let lanes = block.as_chunks::<16>().0.iter().map(|&lane| u8x16::from(lane));
-        lanes.rev().fold(0, |mask, lane| {
-            mask << 16 | u64::from((lane.simd_eq(a) | lane.simd_eq(b) | lane.simd_eq(c)).to_bitmask())
-        })
-    }
-}
-
-impl Iterator for Marks<'_> {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        while self.mask == 0 {
-            let rest = self.bytes.get(self.next_block..)?;
-            self.mask = rest.first_chunk().map_or_else(
-                || self.mask_of(&std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))),
-                |block| self.mask_of(block),
-            );
-            self.next_block += 64;
+pub fn explained(fault: Fault, role: Role) -> String {
+    let (quote, escape) = (role.option("quote"), role.option("escape"));
+    match fault {
+        Fault::OpenQuote => {
+            format!("a quote is opened and never closed; if quotes are ordinary text in this file, give {quote} none")
         }
-        let at = self.next_block - 64 + self.mask.trailing_zeros() as usize;
-        self.mask &= self.mask - 1;
-        Some(at)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Dialect {
-    pub delimiter: u8,
-    pub newline: u8,
-}
-
-/// One row that has been scanned.
-pub struct Row {
-    /// Its text without the line end.
-    pub text: Span,
-    /// Where the next row starts.
-    pub end: usize,
-    /// From the chunk's first line.
-    pub line: u64,
-    /// Whether it has quotes that a writer would put otherwise.
-    pub has_odd_quotes: bool,
-}
-
-pub struct Scanner<'a> {
-    bytes: &'a [u8],
-    dialect: Dialect,
-    marks: Marks<'a>,
-    at: usize,
-    pub line: u64,
-    pub spans: Vec<Span>,
-    /// Cells that had doubled quotes. Their spans count as if this followed `bytes`.
-    pub unescaped: Vec<u8>,
-}
-
-impl<'a> Scanner<'a> {
-    pub fn new(bytes: &'a [u8], dialect: Dialect) -> Self {
-        let marks = Marks::new(bytes, [dialect.delimiter, dialect.newline, b'"']);
-        Self { bytes, dialect, marks, at: 0, line: 0, spans: Vec::new(), unescaped: Vec::new() }
-    }
-
-    pub fn cell(&self, [start, end]: Span) -> &[u8] {
-        let (start, end, len) = (start as usize, end as usize, self.bytes.len());
-        if start >= len { self.unescaped.get(start - len..end.saturating_sub(len)) } else { self.bytes.get(start..end) }
-            .unwrap_or_default()
-    }
-
-    #[inline]
-    fn push(&mut self, start: usize, end: usize) {
-        self.spans.push(if start == end { NULL } else { [start as u32, end as u32] });
-    }
-
-    /// Adds the next row's cells to `spans`. An error is about the row that starts on `self.line`.
-    #[inline(always)]
-    pub fn next_row(&mut self) -> Result<Option<Row>, &'static str> {
-        let (row_start, mut start, mut has_odd_quotes, mut inner_lines) = (self.at, self.at, false, 0);
-        while let Some(mut at) = self.marks.next() {
-            let mut byte = self.bytes[at];
-            if byte == self.dialect.delimiter {
-                self.push(start, at);
-                start = at + 1;
-                continue;
-            }
-            let mut end = at - usize::from(at > start && self.bytes[at - 1] == b'\r');
-            if byte == b'"' {
-                if at != start {
-                    has_odd_quotes = true;
-                    continue;
-                }
-                let needs_quotes;
-                (at, needs_quotes) = self.quoted_cell(start + 1, &mut inner_lines)?;
-                has_odd_quotes |= !needs_quotes;
-                (byte, end, start) = (self.bytes[at], at - usize::from(self.bytes[at - 1] == b'\r'), at + 1);
-            } else {
-                self.push(start, end);
-            }
-            if byte == self.dialect.newline {
-                let row = Row { text: [row_start as u32, end as u32], end: at + 1, line: self.line, has_odd_quotes };
-                (self.at, self.line) = (at + 1, self.line + 1 + inner_lines);
-                return Ok(Some(row));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Adds the cell whose text begins at `start`, and returns the position of the delimiter or line end after it,
-    /// and whether it needs its quotes.
-    #[inline(always)]
-    fn quoted_cell(&mut self, start: usize, lines: &mut u64) -> Result<(usize, bool), &'static str> {
-        let (mut has_doubled, mut needs_quotes) = (false, false);
-        let close = loop {
-            let at = self.marks.next().ok_or("a quote is opened and never closed")?;
-            *lines += u64::from(self.bytes[at] == self.dialect.newline);
-            match self.bytes[at..] {
-                [b'"', b'"', ..] => has_doubled = self.marks.next().is_some(),
-                [b'"', ..] => break at,
-                _ => {}
-            }
-            needs_quotes = true;
-        };
-        if has_doubled {
-            let first = self.bytes.len() + self.unescaped.len();
-            let mut from = start;
-            for quote in memchr::memchr_iter(b'"', &self.bytes[start..close]).step_by(2) {
-                self.unescaped.extend_from_slice(&self.bytes[from..=start + quote]);
-                from = start + quote + 2;
-            }
-            self.unescaped.extend_from_slice(&self.bytes[from..close]);
-            self.push(first, self.bytes.len() + self.unescaped.len());
-        } else {
-            self.push(start, close);
-        }
-        let is_end = |&at: &usize| at == close + 1 || self.bytes[close + 1..=at] == *b"\r\n";
-        self.marks
-            .next()
-            .filter(is_end)
-            .map(|at| (at, needs_quotes))
-            .ok_or("text follows a closing quote; inside quotes, a quote is written twice")
+        Fault::TextAfterQuote => format!(
+            "text follows a closing quote; inside quotes, a quote is written twice. Give {quote} none if quotes are \
+             ordinary text in this file, or {escape} '\\' if it has a backslash before them"
+        ),
     }
 }
 
 #[derive(Clone)]
 struct Parser {
     origin: Origin,
+    role: Role,
     dialect: Dialect,
     columns: usize,
     keeps_empty_rows: bool,
+    /// Whether the file may have no quoting at all: tab-separated files often have none, and no option has said.
+    doubts_quotes: bool,
 }
 
 impl Parser {
     fn parse(&self, mut chunk: Chunk) -> Result<Batch> {
         chunk.check_utf8(&self.origin, self.dialect.newline)?;
-        let mut scanner = Scanner::new(&chunk.bytes, self.dialect);
-        let rows =
-            memchr::memchr_iter(self.dialect.newline, &chunk.bytes).count().min(chunk.bytes.len() / self.columns + 1);
+        let mut scanner = Scanner::new(&chunk.bytes, &self.dialect);
+        let rows = memchr_iter(self.dialect.newline, &chunk.bytes).count().min(chunk.bytes.len() / self.columns + 1);
         scanner.spans.reserve(rows * self.columns);
-        let (mut lines, mut texts, mut skipped) = (Vec::with_capacity(rows), Vec::with_capacity(rows), 0);
-        let place = |line| self.origin.at(chunk.first_line + line);
-        while let Some(row) = scanner.next_row().map_err(|problem| failed!("{}: {problem}", place(scanner.line)))? {
-            let cells = &scanner.spans[lines.len() * self.columns..];
-            let is_empty = || {
-                cells.iter().all(|&cell| cell == NULL)
-                    || (self.columns > 1 && cells.len() == 1 && scanner.cell(cells[0]).trim_ascii().is_empty())
-            };
-            if (cells[0] == NULL || cells.len() != self.columns)
-                && is_empty()
-                && !(self.keeps_empty_rows && cells.len() == 1)
-            {
-                scanner.spans.truncate(lines.len() * self.columns);
+        let (mut lines, mut texts) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+        let (mut bad, mut skipped) = (Vec::new(), 0);
+        let failure = |line, problem: String| failed!(Data, "{}: {problem}", self.origin.at(chunk.first_line + line));
+        while let Some(row) = scanner.next_row().map_err(|fault| failure(scanner.line, explained(fault, self.role)))? {
+            let first = lines.len() * self.columns;
+            let cells = &scanner.spans[first..];
+            let is_whole = cells.len() == self.columns;
+            if (cells[0] == NULL || !is_whole) && self.is_passed_over(&scanner, cells) {
+                scanner.spans.truncate(first);
                 skipped += 1;
                 continue;
             }
-            if cells.len() != self.columns {
-                let (found, expected, text) = (cells.len(), self.columns, shown(scanner.cell(row.text)));
-                return Err(failed!(
-                    "{}: expected {expected} cells and found {found} in {text}; mend the row, or check --delimiter and --skip-lines",
-                    place(row.line)
-                ));
+            if self.doubts_quotes && scanner.line > row.line + 1 {
+                self.check_unambiguous(scanner.cell(row.text)).map_err(|problem| failure(row.line, problem))?;
+            }
+            if !is_whole && let Some(reason) = self.fit(&mut scanner, first, &row) {
+                bad.push(BadRow { row: lines.len(), reason });
             }
             lines.push(chunk.first_line + row.line);
-            texts.push(if row.has_odd_quotes { NULL } else { row.text });
+            texts.push(if row.has_odd_quotes || !is_whole { NULL } else { row.text });
         }
-        self.origin.skip(skipped);
+        self.origin.skip(skipped + scanner.comment_lines);
         let Scanner { spans, unescaped, .. } = scanner;
         chunk.bytes.extend_from_slice(&unescaped);
         let bytes = Buffer::from_vec(chunk.bytes);
-        let verbatim = Some(Verbatim {
+        let verbatim = self.dialect.is_standard().then(|| Verbatim {
             rows: Cells::new(bytes.clone(), texts),
             columns: self.columns,
             delimiter: self.dialect.delimiter,
         });
-        Ok(Batch { columns: Cells::columns(bytes, spans, self.columns).map(Column::Cells).collect(), lines, verbatim })
+        let columns = Cells::columns(bytes, spans, self.columns).map(Column::Cells).collect();
+        Ok(Batch { columns, lines, verbatim, bad })
+    }
+
+    /// Whether a row has no value, and does not stand for a null.
+    fn is_passed_over(&self, scanner: &Scanner, cells: &[Span]) -> bool {
+        match cells {
+            [_] if self.keeps_empty_rows => false,
+            [lone] if self.columns > 1 => scanner.cell(*lone).trim_ascii().is_empty(),
+            _ => cells.iter().all(|&cell| cell == NULL),
+        }
+    }
+
+    /// `text` is a row that has a line end inside quotes.
+    fn check_unambiguous(&self, text: &[u8]) -> Result<(), String> {
+        let is_whole_row = |line: &[u8]| memchr_iter(self.dialect.delimiter, line).count() + 1 == self.columns;
+        let mut lines = text.split(|&byte| byte == self.dialect.newline).filter(|line| !matches!(line, [] | [b'\r']));
+        if !lines.all(is_whole_row) {
+            return Ok(());
+        }
+        let quote = self.role.option("quote");
+        Err(format!(
+            "a quoted cell spans lines that could each be a row; give {quote} none if they are rows, \
+             or {quote} '\"' if they are one cell"
+        ))
+    }
+
+    /// Gives the row whose cells start at `first` the header's width, and says what is wrong with it, if anything.
+    /// Cells beyond the last are joined to it, so that a rejected row loses nothing.
+    #[cold]
+    fn fit(&self, scanner: &mut Scanner, first: usize, row: &Row) -> Option<String> {
+        let (found, expected) = (scanner.spans.len() - first, self.columns);
+        if found == expected + 1 && scanner.spans.pop_if(|last| *last == NULL).is_some() {
+            return None;
+        }
+        if found > expected {
+            let excess = scanner.spans.split_off(first + expected - 1);
+            let cells: Vec<_> = excess.into_iter().map(|span| scanner.cell(span)).collect();
+            let joined = cells.join(&self.dialect.delimiter);
+            scanner.push_copy(&joined);
+        }
+        scanner.spans.resize(first + expected, NULL);
+        let [delimiter, lines, footer] = ["delimiter", "skip-lines", "skip-footer"].map(|name| self.role.option(name));
+        Some(format!(
+            "expected {expected} cells and found {found} in {}; mend the row, or check {delimiter}, {lines} and {footer}",
+            shown(scanner.cell(row.text))
+        ))
     }
 }
 
 pub fn open(input: &Input, file: File, format: Format, wanted: &[&str], budget: &Budget) -> Result<Reader> {
     let mut chunks = Chunks::open(input, file, budget)?;
     let (dialect, names) = header::read(&mut chunks, input, format, wanted)?;
-    let keeps_empty_rows = names.len() == 1 && input.role == "source";
-    (chunks.quoting, chunks.holds_back_empty_lines) = (Some(dialect.delimiter), keeps_empty_rows);
+    let keeps_empty_rows = names.len() == 1 && input.role == Role::Source;
+    chunks.dialect = Some(dialect.clone());
+    chunks.holds_back_empty_lines = keeps_empty_rows;
     let (origin, bytes, rows) = (chunks.origin.clone(), chunks.total_bytes, chunks.estimated_rows());
-    let parser = Parser { origin: origin.clone(), dialect, columns: names.len(), keeps_empty_rows };
+    let parser = Parser {
+        origin: origin.clone(),
+        role: input.role,
+        doubts_quotes: dialect.delimiter == b'\t' && input.options.quote.is_none(),
+        dialect,
+        columns: names.len(),
+        keeps_empty_rows,
+    };
     let next = move || {
         let parser = parser.clone();
         Ok(chunks.next_chunk()?.map(|chunk| Box::new(move || parser.parse(chunk)) as Piece))

@@ -12,7 +12,7 @@ use super::Reader;
 use super::columnar::{batches, guarded};
 use crate::Result;
 use crate::budget::Budget;
-use crate::error::{Doing, usage};
+use crate::error::{Doing, failed};
 
 const ADVICE: &str = "write it in smaller batches";
 
@@ -20,6 +20,7 @@ const ADVICE: &str = "write it in smaller batches";
 type ReadAt<'a> = &'a mut dyn FnMut(&mut [u8], u64) -> Option<()>;
 
 struct Message {
+    rows: u64,
     stored_bytes: u64,
     /// Stored and unpacked together.
     memory_bytes: u64,
@@ -49,6 +50,7 @@ impl Message {
         });
         let memory_bytes = unpacked.fold(stored_bytes, u64::saturating_add);
         Some(Self {
+            rows: message.header_as_record_batch().map_or(0, |batch| batch.length().max(0) as u64),
             stored_bytes,
             memory_bytes,
             dictionary: dictionary.map(|dictionary| (dictionary.id(), dictionary.isDelta())),
@@ -62,6 +64,7 @@ struct Demand {
     dictionaries: foldhash::HashMap<i64, u64>,
     largest: u64,
     bytes: u64,
+    rows: u64,
 }
 
 impl Demand {
@@ -70,6 +73,7 @@ impl Demand {
             let held = self.dictionaries.entry(id).or_default();
             *held = message.memory_bytes.saturating_add(if is_delta { *held } else { 0 });
         }
+        self.rows = self.rows.saturating_add(message.rows);
         self.largest = self.largest.max(message.memory_bytes);
         self.bytes = self
             .bytes
@@ -89,7 +93,7 @@ fn listed_messages(file: &File, len: u64) -> Option<Vec<u64>> {
     Some(blocks.map(|block| block.offset() as u64).collect())
 }
 
-fn memory_for(file: &File, len: u64) -> u64 {
+fn demand_of(file: &File, len: u64) -> Demand {
     let measure =
         |start: u64| Message::measure(&mut |bytes, at| file.read_exact_at(bytes, start.checked_add(at)?).ok());
     let listed = listed_messages(file, len);
@@ -99,7 +103,7 @@ fn memory_for(file: &File, len: u64) -> u64 {
     });
     let mut demand = Demand::default();
     listed.into_iter().flatten().filter_map(measure).chain(in_a_row).for_each(|message| demand.add(&message));
-    demand.bytes
+    demand
 }
 
 /// Passes on a stream's messages, and refuses one that is too large.
@@ -121,6 +125,10 @@ impl<R: Read> Read for Checked<R> {
                 (&mut self.input).take(end.saturating_sub(seen.len() as u64)).read_to_end(&mut seen).ok()?;
                 seen.get(at as usize..end as usize).map(|seen| bytes.copy_from_slice(seen))
             });
+            // The library takes a stream that ends inside a message's first word for one that ends before it.
+            if (1..4).contains(&seen.len()) {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "it is cut short, inside a message"));
+            }
             message.iter().for_each(|message| self.demand.add(message));
             if self.demand.bytes > self.most_bytes {
                 let (needed, most) = (ByteSize(self.demand.bytes), ByteSize(self.most_bytes));
@@ -146,10 +154,11 @@ pub fn open(name: &str, file: File, budget: &Budget) -> Result<Reader> {
     if is_file_format && len.is_none() {
         return open(name, super::copy_to_file(input, name, budget)?, budget);
     }
-    let most_bytes = len.map_or(budget.limit_bytes as u64 / 4, |len| memory_for(input.get_ref(), len));
+    let demand = len.map(|len| demand_of(input.get_ref(), len));
+    let most_bytes = demand.as_ref().map_or(budget.limit_bytes as u64 / 4, |demand| demand.bytes);
     budget
         .hold(most_bytes as usize, "the batches of an Arrow file")
-        .map_err(|error| usage!("{name}: {error}, or {ADVICE}"))?;
+        .map_err(|error| failed!(Memory, "{name}: {error}, or {ADVICE}"))?;
     let stream: Box<dyn RecordBatchReader + Send> = if is_file_format {
         Box::new(guarded(name, || FileReader::try_new(input, None))?)
     } else {
@@ -157,5 +166,5 @@ pub fn open(name: &str, file: File, budget: &Budget) -> Result<Reader> {
             Checked { input, in_hand: Cursor::default(), unread_bytes: 0, demand: Demand::default(), most_bytes };
         Box::new(guarded(name, || StreamReader::try_new(checked, None))?)
     };
-    Ok(Reader { bytes: len, ..batches(name.into(), stream, budget.portion) })
+    Ok(Reader { bytes: len, ..batches(name.into(), stream, demand.map(|demand| demand.rows), budget.portion)? })
 }

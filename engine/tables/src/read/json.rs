@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 use super::chunks::{Chunk, Chunks};
 use super::json_line::{BOOL, FLOAT, INT, LONG_INT, LONG_NUMBER, Member, NESTED, STRING, Sorts, take_line};
 use super::{Input, Origin, Piece, Reader};
-use crate::batch::{Batch, Cells, Column, Field, Form, NULL, check_column_count};
+use crate::batch::{Batch, Cells, Column, NULL};
 use crate::budget::Budget;
-use crate::error::{Doing, failed, shown};
+use crate::error::{Doing, ErrorKind, FailingAs, failed, shown};
+use crate::types::{Field, Form, check_column_count};
 use crate::{Result, workers};
 
 const NUMBERS: Sorts = INT | LONG_INT | FLOAT | LONG_NUMBER;
@@ -57,7 +58,7 @@ fn each_object<'a>(
                 let has_bare_returns = text.lines().next().is_some_and(|line| line.contains("}\r{"));
                 let hint =
                     if has_bare_returns { "; its lines end in carriage returns, and need line feeds" } else { "" };
-                failed!("{}: {problem}{hint}", origin.at(line))
+                failed!(Data, "{}: {problem}{hint}", origin.at(line))
             })?;
             visit(line, &members)?;
         }
@@ -114,18 +115,20 @@ impl Columns {
                 let Some(column) = self.find(name, position).filter(|&column| sort & !self.list[column].1 == 0) else {
                     let (place, value) = (origin.at(line), shown(value.as_bytes()));
                     return Err(failed!(
+                        Data,
                         "{place}: nothing like {value} came under {name:?} in the first lines, which set a pipe's columns; read it from a file"
                     ));
                 };
                 if spans[first + column] != NULL {
-                    return Err(failed!("{}: {name:?} comes twice in one object", origin.at(line)));
+                    return Err(failed!(Data, "{}: {name:?} comes twice in one object", origin.at(line)));
                 }
                 let start = (value.as_ptr() as usize - chunk.bytes.as_ptr() as usize) as u32;
                 spans[first + column] = match (sort, self.list[column].1) {
                     (0, _) => NULL,
                     (STRING, STRING) if has_escapes => {
                         let start = (chunk.bytes.len() + unescaped.len()) as u32;
-                        let text: String = serde_json::from_str(value).doing("read", origin.at(line))?;
+                        let text: String =
+                            serde_json::from_str(value).failing_as(ErrorKind::Data, "read", origin.at(line))?;
                         unescaped.extend_from_slice(text.as_bytes());
                         [start, start + text.len() as u32]
                     }
@@ -139,7 +142,7 @@ impl Columns {
         chunk.bytes.extend_from_slice(&unescaped);
         let columns =
             Cells::columns(Buffer::from_vec(chunk.bytes), spans, self.list.len()).map(Column::Cells).collect();
-        Ok(Batch { columns, lines, verbatim: None })
+        Ok(Batch::new(columns, lines))
     }
 }
 
@@ -183,9 +186,10 @@ pub fn open(input: &Input, mut file: File, wanted: &[&str], budget: &Budget) -> 
     }
     let mut fields = Vec::new();
     for (name, sorts) in &mut columns.list {
-        // In a pipe, a column that has been null so far may yet hold anything.
+        // In a pipe, a column that has been null so far may yet hold anything, and one of floats any number.
         let expected = match *sorts {
             0 if surveyed.len() == 8 => NESTED,
+            seen if surveyed.len() == 8 && seen & FLOAT != 0 => seen | LONG_NUMBER,
             _ => *sorts,
         };
         let (field, held) = field(name, expected);

@@ -9,6 +9,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use wide::u8x16;
 
+use crate::value::float;
+
 /// The sorts of value that a column has, as bits. Null is none of them.
 pub type Sorts = u8;
 
@@ -35,7 +37,9 @@ fn sort_of_number(number: &str, is_whole: bool) -> Sorts {
     match is_whole {
         true if number.len() <= 15 => INT,
         true if number.parse::<i64>().is_ok() => LONG_INT,
-        false if number.len() <= 24 => FLOAT,
+        // A float gives back any 15 digits, unless an exponent takes it out of range.
+        false if number.len() <= 16 && !number.contains(['e', 'E']) => FLOAT,
+        false if number.parse().is_ok_and(|nearest: f64| float::shows(nearest, number)) => FLOAT,
         _ => LONG_NUMBER,
     }
 }

@@ -4,11 +4,13 @@ mod ahead;
 mod chunks;
 mod columnar;
 mod delimited;
+mod footer;
 mod header;
 mod ipc;
 mod json;
 mod json_line;
 pub mod parquet;
+mod scanner;
 
 use std::fs::File;
 use std::io::Seek;
@@ -17,11 +19,13 @@ use std::sync::Arc;
 
 pub use lookaside_values::origin::Origin;
 
-use crate::batch::{Batch, Field, Names, check_column_count};
+use crate::batch::Batch;
 use crate::budget::Budget;
 use crate::db::DatabaseTable;
 use crate::error::{Doing, failed, usage};
 use crate::options::{Format, ReadOptions};
+use crate::origin::Role;
+use crate::types::{Field, Kind, Names, check_column_count};
 use crate::{Result, Table};
 
 /// A batch to be. Reading it took turns with the other threads, and finishing it does not.
@@ -31,7 +35,7 @@ pub type Pieces = Box<dyn FnMut() -> Result<Option<Piece>> + Send>;
 /// Reads the saved cache of this name as a table.
 pub type OpenCache = fn(&str, &Budget) -> Result<Reader>;
 
-fn ready(batch: Batch) -> Piece {
+pub fn ready(batch: Batch) -> Piece {
     Box::new(|| Ok(batch))
 }
 
@@ -42,8 +46,7 @@ pub struct Input {
     pub options: ReadOptions,
     pub db_table: Option<String>,
     pub db_sql: Option<String>,
-    /// "source" or "lookup", as options begin.
-    pub role: &'static str,
+    pub role: Role,
 }
 
 /// Starts the reading. The batches have every column, but only those listed need hold values.
@@ -84,10 +87,13 @@ impl Reader {
 impl Input {
     /// `wanted` names columns that the header must have, which tells it from title lines.
     pub fn open(&self, wanted: &[&str], budget: &Budget, open_cache: OpenCache) -> Result<Reader> {
-        let (name, role) = (self.table.to_string(), self.role);
+        self.table.check_scheme()?;
+        let name = self.table.to_string();
         if !self.table.is_database() && (self.db_table.is_some() || self.db_sql.is_some()) {
             return Err(usage!(
-                "--{role}-table and --{role}-sql are for databases, and {name} is none; name one as sqlite:FILE or postgres://..."
+                "{} and {} are for databases, and {name} is none; name one as sqlite:FILE or postgres://...",
+                self.role.option("table"),
+                self.role.option("sql")
             ));
         }
         let mut reader = match &self.table {
@@ -101,7 +107,7 @@ impl Input {
             Table::Cache(name) => open_cache(name, budget)?,
             Table::Batches(batches) => {
                 let batches = batches.0.lock().take().ok_or_else(|| usage!("{name} have been read already"))?;
-                columnar::batches(name, batches, budget.portion)
+                columnar::batches(name, batches, None, budget.portion)?
             }
         };
         check_column_count(reader.fields.len(), &reader.origin.name)?;
@@ -111,11 +117,24 @@ impl Input {
 
     /// Marks fields with what the options say about their values.
     pub fn describe(&self, fields: &mut [Field]) -> Result<()> {
-        for field in fields.iter_mut().filter(|field| field.holds_text() && field.own_kind() == crate::key::Kind::Text)
-        {
-            let new_markers = self.options.null.iter().filter(|marker| !field.nulls.contains(marker)).cloned();
-            field.nulls.extend(new_markers.collect::<Vec<_>>());
-            field.decimal_comma |= self.options.decimal_comma;
+        let marks = self.options.number_marks()?;
+        let nan_is_null = self.options.null.iter().any(|marker| marker.eq_ignore_ascii_case("nan"));
+        for field in fields.iter_mut() {
+            field.role = Some(self.role);
+            let markers = match field.own_kind() {
+                Kind::Text if field.holds_text() => {
+                    field.marks.decimal_comma |= marks.decimal_comma;
+                    field.marks.thousands = marks.thousands.or(field.marks.thousands);
+                    self.options.null.clone()
+                }
+                Kind::Float | Kind::Float32 | Kind::Decimal if nan_is_null => vec!["NaN".into()],
+                _ => Vec::new(),
+            };
+            for marker in markers {
+                if !field.nulls.contains(&marker) {
+                    field.nulls.push(marker);
+                }
+            }
         }
         Names::new(fields, &self.table).declare(fields, &self.options.types, true)
     }
@@ -139,7 +158,7 @@ impl Input {
                     && before.is_file()
                     && watched.metadata().is_ok_and(|now| state(&now) != state(&before))
                 {
-                    return Err(failed!("{name} changed while it was being read; run again once it is complete"));
+                    return Err(failed!(Io, "{name} changed while it was being read; run again once it is complete"));
                 }
                 piece
             }))
@@ -151,7 +170,7 @@ impl Input {
 /// Reads on a thread of its own from something that pushes its batches. The thread ends when they are not wanted.
 pub fn pushed(produce: impl FnOnce(&mut dyn FnMut(Piece) -> Result<()>) -> Result<()> + Send + 'static) -> Pieces {
     let mut pieces = ahead::on_own_thread(1, |send| {
-        if let Err(error) = produce(&mut |piece| send(Ok(piece)).then_some(()).ok_or(crate::Error::Closed)) {
+        if let Err(error) = produce(&mut |piece| send(Ok(piece)).then_some(()).ok_or(crate::Error::closed())) {
             send(Err(error));
         }
     });
@@ -160,9 +179,7 @@ pub fn pushed(produce: impl FnOnce(&mut dyn FnMut(Piece) -> Result<()>) -> Resul
 
 /// For formats that have their index at the end.
 fn copy_to_file(mut pipe: impl std::io::Read, name: &str, budget: &Budget) -> Result<File> {
-    budget.disk.create_dir()?;
-    let mut copy =
-        tempfile::tempfile_in(budget.disk.dir()).doing("create a temporary file in", budget.disk.dir().display())?;
+    let mut copy = budget.temporary_file()?;
     std::io::copy(&mut pipe, &mut copy).and_then(|_| copy.rewind()).doing("copy", name)?;
     Ok(copy)
 }

@@ -1,19 +1,25 @@
 //! Writing batches to any table. Threads encode their own batches, and take turns only to write them.
 
-mod columnar;
+mod caller;
+mod ipc;
+mod parquet;
 mod staged;
 mod text;
+pub(crate) mod typed;
 
-use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
-use parking_lot::Mutex;
+use std::path::Path;
+
+use arrow_array::timezone::Tz;
+pub use caller::{Consumer, to_caller};
 pub use staged::StagedFile;
 
-use crate::batch::{Batch, Field, schema};
+use crate::batch::{BadRow, Batch};
 use crate::budget::Budget;
 use crate::compression::Compression;
 use crate::error::usage;
 use crate::options::{Format, OutputOptions};
+use crate::origin::Origin;
+use crate::types::Field;
 use crate::workers::{Gate, Turn};
 use crate::{Result, Table};
 
@@ -31,9 +37,24 @@ impl Slot<'_> {
     }
 }
 
+/// What an output is given.
+#[derive(Clone)]
+pub struct Contents {
+    pub fields: Vec<Field>,
+    /// Where the rows came from, which a message about one names.
+    pub origin: Origin,
+    /// That of timestamps without an offset.
+    pub zone: Option<Tz>,
+}
+
 /// Nothing shows until `publish`, except on a pipe or a device.
 pub trait Sink: Send + Sync {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()>;
+
+    /// The rows that have a value in one of `columns` which the output cannot hold. The batch may lack later columns.
+    fn bad_rows(&self, _batch: &Batch, _columns: &[usize]) -> Result<Vec<BadRow>> {
+        Ok(Vec::new())
+    }
 
     /// Does all that can still fail for want of space. With `durable`, what is published survives a power loss.
     fn finish(&self, durable: bool) -> Result<()>;
@@ -46,11 +67,33 @@ pub trait Sink: Send + Sync {
     }
 }
 
-pub fn open(options: &OutputOptions, fields: &[Field], budget: &Budget) -> Result<Box<dyn Sink>> {
+/// The extensions of formats that are not written, and of archives.
+const FOREIGN_EXTENSIONS: [&str; 43] = [
+    "7z", "accdb", "avro", "br", "db", "db3", "dbf", "ddb", "dta", "duckdb", "geojson", "gpkg", "h5", "hdf5", "htm",
+    "html", "lz4", "lzma", "mdb", "ods", "orc", "pdf", "pickle", "pkl", "rar", "rds", "sas7bdat", "sav", "snappy",
+    "sql", "sqlite", "sqlite3", "tar", "tgz", "xls", "xlsb", "xlsm", "xlsx", "xml", "xz", "yaml", "yml", "zip",
+];
+
+fn format_of(options: &OutputOptions, path: Option<&Path>) -> Result<Format> {
+    if let Some(format) = options.output_format.or(path.and_then(Format::of)) {
+        return Ok(format);
+    }
+    let extension = path.and_then(|path| Compression::strip(path).extension()?.to_str()).unwrap_or_default();
+    match FOREIGN_EXTENSIONS.iter().find(|own| own.eq_ignore_ascii_case(extension)) {
+        Some(extension) => Err(usage!(
+            "a .{extension} file cannot be written, and would hold CSV; choose .csv, .tsv, .jsonl, .parquet, .arrow \
+             or sqlite:FILE, or give --output-format"
+        )),
+        None => Ok(Format::Csv),
+    }
+}
+
+pub fn open(options: &OutputOptions, contents: &Contents, budget: &Budget) -> Result<Box<dyn Sink>> {
     let table = options.output.as_ref().unwrap_or(&Table::Standard);
+    table.check_scheme()?;
     let path = match (table, &options.output_table) {
         (Table::Sqlite(_) | Table::Postgres(_), Some(name)) => {
-            return Ok(Box::new(crate::db::TableSink::open(table, name, fields, budget)?));
+            return crate::db::open_sink(table, name, contents, budget);
         }
         (Table::Sqlite(_) | Table::Postgres(_), None) => {
             return Err(usage!("name the table in {table} with --output-table"));
@@ -60,66 +103,20 @@ pub fn open(options: &OutputOptions, fields: &[Field], budget: &Budget) -> Resul
         (Table::Standard, None) => None,
         (Table::Cache(_) | Table::Batches(_), None) => return Err(usage!("{table} cannot be an output")),
     };
-    let format = options.output_format.or(path.and_then(Format::of)).unwrap_or(Format::Csv);
-    let extension = path.and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
-    if options.output_format.is_none()
-        && ["xlsx", "xls", "ods", "db", "sqlite", "zip", "xz", "avro", "orc"].contains(&&extension[..])
-    {
-        return Err(usage!(
-            "{table} would hold CSV, whatever its name says; choose .csv, .parquet or sqlite:FILE, or give --output-format"
-        ));
-    }
-    let compression = path.and_then(Compression::of);
+    let (format, compression) = (format_of(options, path)?, path.and_then(Compression::of));
     if compression.is_some() && matches!(format, Format::Parquet | Format::Arrow) {
         return Err(usage!("only text formats are compressed from outside; drop the last extension of {table}"));
     }
+    if !matches!(format, Format::Csv | Format::Tsv) {
+        typed::check_distinct_names(&contents.fields)?;
+    }
     budget.hold(compression.map_or(0, |compression| compression.memory_bytes() * budget.threads), "compressing")?;
     let file = StagedFile::create(path)?;
-    Ok(match format {
-        Format::Parquet => Box::new(columnar::Parquet::new(file, fields, budget)?),
-        Format::Arrow => Box::new(columnar::Ipc::new(file, fields)?),
-        Format::Jsonl => Box::new(text::TextSink::new(file, fields, None, compression)?),
-        _ => Box::new(text::TextSink::new(
-            file,
-            fields,
-            Some(options.output_delimiter.unwrap_or(format.delimiter())),
-            compression,
-        )?),
-    })
-}
-
-pub type Consumer<'a> = &'a mut (dyn FnMut(RecordBatch) -> Result<()> + Send);
-
-/// Hands Arrow batches to the caller: at least one, so that the schema is known.
-pub struct CallerSink<'a> {
-    fields: Vec<Field>,
-    schema: SchemaRef,
-    /// With whether it has been called.
-    consumer: Mutex<(Consumer<'a>, bool)>,
-}
-
-impl<'a> CallerSink<'a> {
-    pub fn new(fields: &[Field], consumer: Consumer<'a>) -> Self {
-        Self { fields: fields.to_vec(), schema: schema(fields), consumer: Mutex::new((consumer, false)) }
-    }
-}
-
-impl Sink for CallerSink<'_> {
-    fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
-        let batch = batch.to_arrow(&self.fields, &self.schema)?;
-        slot.in_order(|| {
-            let (consumer, was_called) = &mut *self.consumer.lock();
-            *was_called = true;
-            consumer(batch)
-        })
-    }
-
-    fn finish(&self, _durable: bool) -> Result<()> {
-        let (consumer, was_called) = &mut *self.consumer.lock();
-        if *was_called { Ok(()) } else { consumer(RecordBatch::new_empty(self.schema.clone())) }
-    }
-
-    fn publish(&self) -> Result<()> {
-        Ok(())
-    }
+    let delimiter = match format {
+        Format::Parquet => return parquet::open(file, contents, budget),
+        Format::Arrow => return ipc::open(file, contents),
+        Format::Jsonl => None,
+        Format::Csv | Format::Tsv => Some(options.output_delimiter.unwrap_or(format.delimiter())),
+    };
+    Ok(Box::new(text::TextSink::new(file, contents, delimiter, compression)))
 }

@@ -79,9 +79,9 @@ impl StagedFile {
 
     pub fn error(&self, error: &io::Error) -> Error {
         if error.kind() == ErrorKind::BrokenPipe {
-            Error::Closed
+            Error::closed()
         } else {
-            failed!("cannot write {}: {error}", self.name)
+            failed!(Io, "cannot write {}: {error}", self.name)
         }
     }
 

@@ -1,19 +1,18 @@
 //! Delimited text and JSON Lines.
 
-use arrow_schema::DataType;
 use memchr::{memchr, memchr_iter, memchr3};
 use parking_lot::Mutex;
 use wide::u8x16;
 
-use super::{Sink, Slot, StagedFile};
+use super::{Contents, Sink, Slot, StagedFile};
 use crate::Result;
-use crate::batch::{Batch, Cells, Field, Form};
+use crate::batch::{Batch, Cells};
 use crate::compression::Compression;
-use crate::key::{Kind, parse_bool};
+use crate::convert::{Converted, JsonColumn, put_json_string};
 
 pub struct TextSink {
     file: StagedFile,
-    fields: Vec<Field>,
+    contents: Contents,
     /// `None` for JSON Lines.
     delimiter: Option<u8>,
     compression: Option<Compression>,
@@ -63,37 +62,26 @@ fn put_quoted(out: &mut Vec<u8>, text: &[u8], quotes: impl Iterator<Item = usize
     out.push(b'"');
 }
 
-fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
-    if text.iter().fold(false, |needs_escape, &byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a vector takes any string");
-    } else {
-        [b"\"", text, b"\""].iter().for_each(|part| out.extend_from_slice(part));
-    }
-}
-
 impl TextSink {
-    pub fn new(
-        file: StagedFile,
-        fields: &[Field],
-        delimiter: Option<u8>,
-        compression: Option<Compression>,
-    ) -> Result<Self> {
+    pub fn new(file: StagedFile, contents: &Contents, delimiter: Option<u8>, compression: Option<Compression>) -> Self {
         let mut header = Vec::new();
         if let Some(delimiter) = delimiter {
-            for field in fields {
+            for field in &contents.fields {
                 put_cell(&mut header, field.name.as_bytes(), field.name.len(), delimiter);
                 header.push(delimiter);
             }
             header.last_mut().into_iter().for_each(|last| *last = b'\n');
-        } else {
-            super::columnar::check_distinct_names(fields)?;
         }
-        Ok(Self { file, fields: fields.to_vec(), delimiter, compression, header: Mutex::new(Some(header)) })
+        Self { file, contents: contents.clone(), delimiter, compression, header: Mutex::new(Some(header)) }
     }
 
     fn delimited(&self, batch: &Batch, delimiter: u8) -> Result<Vec<u8>> {
-        let texts: Vec<_> =
-            batch.columns.iter().zip(&self.fields).map(|(column, field)| column.text(field)).collect::<Result<_>>()?;
+        let texts: Vec<_> = batch
+            .columns
+            .iter()
+            .zip(&self.contents.fields)
+            .map(|(column, field)| column.text(field))
+            .collect::<Result<_>>()?;
         // Neighbouring columns often share a buffer, and one search of it spares a search of every cell.
         let (mut columns, mut bytes): (Vec<(&Cells, bool)>, _) = (Vec::new(), 0);
         for cells in &texts {
@@ -134,36 +122,25 @@ impl TextSink {
 
     fn json_lines(&self, batch: &Batch) -> Result<Vec<u8>> {
         let mut columns = Vec::new();
-        for (column, field) in batch.columns.iter().zip(&self.fields) {
+        for (column, field) in batch.columns.iter().zip(&self.contents.fields) {
             let mut label = if columns.is_empty() { Vec::new() } else { vec![b','] };
             put_json_string(&mut label, field.name.as_bytes());
             label.push(b':');
-            let kind = field.own_kind();
-            let cells = if field.form == Form::Json { column.cells()? } else { column.values(field)? };
-            let may_be_json = field.form == Form::Json
-                || kind.is_number()
-                || field.data_type.is_nested()
-                || field.data_type == DataType::Null;
-            columns.push((label, cells, kind, may_be_json));
+            let json = JsonColumn::new(field);
+            let Converted { cells, bad } = json.cells(column)?;
+            if let Some(bad) = bad.first() {
+                return Err(batch.failure(bad, &self.contents.origin));
+            }
+            columns.push((label, cells, json));
         }
         let mut out = Vec::new();
         for row in 0..batch.len() {
             out.push(b'{');
-            for (label, cells, kind, may_be_json) in &columns {
+            for (label, cells, json) in &columns {
                 out.extend_from_slice(label);
                 match cells.get(row) {
                     None => out.extend_from_slice(b"null"),
-                    Some(text)
-                        if *kind == Kind::Bool
-                            && let Some(value) = parse_bool(&String::from_utf8_lossy(text)) =>
-                    {
-                        out.extend_from_slice(if value { b"true" } else { b"false" });
-                    }
-                    // NaN and the infinities are not JSON, and go as strings.
-                    Some(text) if *may_be_json && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok() => {
-                        out.extend_from_slice(text)
-                    }
-                    Some(text) => put_json_string(&mut out, text),
+                    Some(cell) => json.put(cell, &mut out),
                 }
             }
             out.extend_from_slice(b"}\n");

@@ -26,6 +26,10 @@ impl Cells {
         Self { bytes, spans: Arc::new(spans), first: 0, stride: 1 }
     }
 
+    pub fn nulls(len: usize) -> Self {
+        Self::new(Buffer::default(), vec![NULL; len])
+    }
+
     /// The columns of a table whose spans are listed row by row.
     pub fn columns(bytes: Buffer, spans: Vec<Span>, columns: usize) -> impl Iterator<Item = Self> {
         let spans = Arc::new(spans);
@@ -34,6 +38,10 @@ impl Cells {
 
     pub fn len(&self) -> usize {
         self.spans.len() / self.stride
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
     }
 
     /// The whole buffer, which may hold more than this column.
@@ -76,6 +84,15 @@ impl Cells {
         Self::new(self.bytes.clone(), rows.iter().map(|&row| self.span(row as usize)).collect())
     }
 
+    /// The same cells, each without as many bytes at its start as `skipped` says.
+    pub fn with_starts(&self, skipped: impl Fn(&[u8]) -> usize) -> Self {
+        let span = |row| {
+            let [start, end] = self.span(row);
+            [start + self.get(row).map_or(0, &skipped) as u32, end]
+        };
+        Self::new(self.bytes.clone(), (0..self.len()).map(span).collect())
+    }
+
     pub fn with_nulls(&self, is_null: impl Fn(&[u8]) -> bool) -> Self {
         let span = |row| if self.get(row).is_some_and(&is_null) { NULL } else { self.span(row) };
         Self::new(self.bytes.clone(), (0..self.len()).map(span).collect())
@@ -85,7 +102,9 @@ impl Cells {
 impl<T: AsRef<[u8]>> FromIterator<Option<T>> for Cells {
     fn from_iter<I: IntoIterator<Item = Option<T>>>(cells: I) -> Self {
         let mut builder = CellsBuilder::default();
-        cells.into_iter().for_each(|cell| builder.push(cell.as_ref().map(T::as_ref)));
+        for cell in cells {
+            builder.push(cell.as_ref().map(T::as_ref));
+        }
         builder.finish()
     }
 }
@@ -97,6 +116,23 @@ pub struct CellsBuilder {
 }
 
 impl CellsBuilder {
+    pub fn with_capacity(bytes: usize, cells: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), spans: Vec::with_capacity(cells) }
+    }
+
+    /// What the cells so far take.
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.len() + size_of::<Span>() * self.spans.len()
+    }
+
+    /// Makes the latest cell null.
+    pub fn retract(&mut self) {
+        if let Some(span) = self.spans.last_mut().filter(|span| **span != NULL) {
+            self.bytes.truncate(span[0] as usize);
+            *span = NULL;
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, cell: Option<&[u8]>) {
         match cell {

@@ -1,83 +1,26 @@
-//! Rows in transit. A column is an Arrow array as it was read, or byte cells, which hold a value of any type.
+//! Rows in transit.
 
-mod arrow;
+pub mod arrow;
 mod cells;
-mod digits;
-mod field;
+mod column;
+pub mod mixed;
+mod native;
 pub mod row;
+mod text;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow_schema::SchemaRef;
 pub use cells::{Cells, CellsBuilder, NULL, Span};
-pub use field::{Extension, Field, Form, MOST_COLUMNS, Names, check_column_count, schema, with_leaves};
+pub use column::{Column, native_layout};
 use lookaside_store::varint;
+pub use native::Native;
 
-use crate::Result;
-use crate::error::Doing;
+use crate::error::{Error, Result, failed};
+use crate::origin::Origin;
 
-#[derive(Clone)]
-pub enum Column {
-    Cells(Cells),
-    Arrow(ArrayRef),
-}
-
-impl Column {
-    /// The values in the field's own form.
-    pub fn cells(&self) -> Result<Cells> {
-        match self {
-            Self::Cells(cells) => Ok(cells.clone()),
-            Self::Arrow(array) => arrow::to_cells(array),
-        }
-    }
-
-    /// The values as text formats write them. Null markers stay as they were read.
-    pub fn text(&self, field: &Field) -> Result<Cells> {
-        if field.form == Form::Json {
-            return Ok(arrow::unquote_json(&self.cells()?));
-        }
-        if field.holds_text() {
-            self.cells()
-        } else if field.extension() == Some(Extension::Uuid) {
-            Ok(arrow::uuid_text(&self.cells()?))
-        } else {
-            arrow::to_text(&self.array(field)?).doing("write out the column", &field.name)
-        }
-    }
-
-    /// The values as text, with null for the field's null markers.
-    pub fn values(&self, field: &Field) -> Result<Cells> {
-        Ok(field.without_markers(self.text(field)?))
-    }
-
-    /// The values as the field's Arrow type, with null for its null markers.
-    pub fn array(&self, field: &Field) -> Result<ArrayRef> {
-        match self {
-            Self::Arrow(array) if field.nulls.is_empty() => Ok(array.clone()),
-            _ if field.form == Form::Native => {
-                arrow::from_cells(&field.data_type, &field.without_markers(self.cells()?))
-            }
-            _ => arrow::from_text(field, &field.without_markers(self.cells()?)),
-        }
-    }
-
-    /// The values, which are of `from`, in the form of `to`.
-    pub fn converted(&self, from: &Field, to: &Field) -> Result<Cells> {
-        match to.form {
-            _ if (from.form, &from.data_type) == (to.form, &to.data_type) => Ok(from.without_markers(self.cells()?)),
-            Form::Json => Ok(arrow::quote_json(&self.values(from)?)),
-            _ if to.holds_text() => self.values(from),
-            _ => arrow::to_cells(&arrow::from_text(to, &self.values(from)?)?),
-        }
-    }
-
-    pub fn take(&self, rows: &[u32]) -> Result<Self> {
-        Ok(match self {
-            Self::Cells(cells) => Self::Cells(cells.take(rows)),
-            Self::Arrow(array) => {
-                Self::Arrow(arrow_select::take::take(array, &UInt32Array::from(rows.to_vec()), None)?)
-            }
-        })
-    }
+/// A row of a batch that has a value which cannot be read or stored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BadRow {
+    pub row: usize,
+    pub reason: String,
 }
 
 /// The first columns of each row as they stood in a delimited file, which can be copied out whole.
@@ -95,41 +38,103 @@ pub struct Batch {
     /// Each row's line in a text file, or its number in any other table, from one.
     pub lines: Vec<u64>,
     pub verbatim: Option<Verbatim>,
+    /// The rows that are known to be bad, in order. They stay until a step sets them aside or fails on them.
+    pub bad: Vec<BadRow>,
 }
 
 impl Batch {
+    pub fn new(columns: Vec<Column>, lines: Vec<u64>) -> Self {
+        Self { columns, lines, verbatim: None, bad: Vec::new() }
+    }
+
     pub fn numbered(columns: Vec<Column>, first: u64, rows: usize) -> Self {
-        Self { columns, lines: (first..).take(rows).collect(), verbatim: None }
+        Self::new(columns, (first..).take(rows).collect())
     }
 
     pub fn len(&self) -> usize {
         self.lines.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn all_rows(&self) -> Vec<u32> {
+        (0..self.len() as u32).collect()
+    }
+
+    /// The rows that are not known to be bad.
+    pub fn good_rows(&self) -> Vec<u32> {
+        let mut rows = self.all_rows();
+        if !self.bad.is_empty() {
+            rows.retain(|&row| self.problem(row as usize).is_none());
+        }
+        rows
+    }
+
+    /// Why a row is bad, if it is known to be.
+    pub fn problem(&self, row: usize) -> Option<&str> {
+        self.bad.binary_search_by_key(&row, |bad| bad.row).ok().map(|at| self.bad[at].reason.as_str())
+    }
+
+    /// A row that is bad already keeps its first reason.
+    pub fn mark_bad(&mut self, rows: impl IntoIterator<Item = BadRow>) {
+        self.bad.extend(rows);
+        self.bad.sort_by_key(|bad| bad.row);
+        self.bad.dedup_by_key(|bad| bad.row);
+    }
+
+    /// The error for a bad row that cannot be set aside.
+    pub fn failure(&self, bad: &BadRow, origin: &Origin) -> Error {
+        failed!(Data, "{}: {}", origin.at(self.lines[bad.row]), bad.reason)
+    }
+
+    pub fn check_none_bad(&self, origin: &Origin) -> Result<()> {
+        self.bad.first().map_or(Ok(()), |bad| Err(self.failure(bad, origin)))
+    }
+
     pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        let bad_row = |(row, &old): (usize, &u32)| Some(BadRow { row, reason: self.problem(old as usize)?.into() });
         Ok(Self {
             columns: self.columns.iter().map(|column| column.take(rows)).collect::<Result<_>>()?,
             lines: rows.iter().map(|&row| self.lines[row as usize]).collect(),
             verbatim: self.verbatim.as_ref().map(|whole| Verbatim { rows: whole.rows.take(rows), ..*whole }),
+            bad: if self.bad.is_empty() { Vec::new() } else { rows.iter().enumerate().filter_map(bad_row).collect() },
         })
     }
 
     /// A batch of `width` columns, with these at `places` and nulls elsewhere.
     pub fn spread(self, places: &[usize], width: usize) -> Self {
-        let mut all = vec![Column::Cells(Cells::new(Default::default(), vec![NULL; self.len()])); width];
-        places.iter().zip(self.columns).for_each(|(&place, column)| all[place] = column);
+        let mut all = vec![Column::Cells(Cells::nulls(self.len())); width];
+        for (&place, column) in places.iter().zip(self.columns) {
+            all[place] = column;
+        }
         Self { columns: all, ..self }
+    }
+
+    pub fn cells(&self) -> Result<Vec<Cells>> {
+        self.columns.iter().map(Column::cells).collect()
     }
 
     /// Shows `visit` each row as a cache would store it.
     pub fn each_row(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let (columns, mut bytes) = (self.columns.iter().map(Column::cells).collect::<Result<Vec<_>>>()?, Vec::new());
+        let columns = self.cells()?;
+        let mut bytes = Vec::new();
         for number in 0..self.len() {
             bytes.clear();
-            columns.iter().for_each(|cells| row::put_from(&mut bytes, cells, number));
+            for cells in &columns {
+                row::put_from(&mut bytes, cells, number);
+            }
             visit(&bytes);
         }
         Ok(())
+    }
+
+    /// The sum of the rows' hashes, which does not depend on their order or on how they are cut into batches.
+    pub fn digest(&self) -> Result<u64> {
+        let mut digest = 0u64;
+        self.each_row(|row| digest = digest.wrapping_add(xxhash_rust::xxh3::xxh3_64(row)))?;
+        Ok(digest)
     }
 
     /// About how much one row takes.
@@ -139,28 +144,31 @@ impl Batch {
             Column::Arrow(array) if array.data_type().is_primitive() => 8,
             Column::Arrow(array) => array.to_data().slice(row, 1).get_slice_memory_size().unwrap_or(0),
         };
-        self.columns.iter().map(|column| 8 + cell_bytes(column)).sum()
-    }
-
-    pub fn to_arrow(&self, fields: &[Field], schema: &SchemaRef) -> Result<RecordBatch> {
-        let arrays =
-            self.columns.iter().zip(fields).map(|(column, field)| column.array(field)).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(self.len())).with_match_field_names(false);
-        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
+        self.columns.iter().map(|column| size_of::<Span>() + cell_bytes(column)).sum()
     }
 
     /// The batch as bytes, for a spill file.
     pub fn encode(&self) -> Result<Vec<u8>> {
         let mut out = Vec::new();
-        varint::put(&mut out, self.len() as u64);
-        varint::put(&mut out, self.columns.len() as u64);
+        for count in [self.len(), self.columns.len(), self.bad.len()] {
+            varint::put(&mut out, count as u64);
+        }
         let mut previous = 0;
-        self.lines
-            .iter()
-            .for_each(|&line| varint::put(&mut out, line.wrapping_sub(std::mem::replace(&mut previous, line))));
+        for &line in &self.lines {
+            varint::put(&mut out, line.wrapping_sub(previous));
+            previous = line;
+        }
+        for bad in &self.bad {
+            varint::put(&mut out, bad.row as u64);
+        }
+        for bad in &self.bad {
+            row::put(&mut out, Some(bad.reason.as_bytes()));
+        }
         for column in &self.columns {
             let cells = column.cells()?;
-            (0..cells.len()).for_each(|row| row::put_from(&mut out, &cells, row));
+            for row in 0..cells.len() {
+                row::put_from(&mut out, &cells, row);
+            }
         }
         Ok(out)
     }
@@ -168,17 +176,22 @@ impl Batch {
     pub fn decode(bytes: Vec<u8>) -> Self {
         let mut rest = bytes.as_slice();
         let mut number = || varint::take(&mut rest).expect("written by encode");
-        let (rows, columns, mut line) = (number() as usize, number() as usize, 0u64);
+        let [rows, columns, bad_rows] = [(); 3].map(|()| number() as usize);
+        let mut line = 0u64;
         let mut next_line = || {
             line = line.wrapping_add(number());
             line
         };
         let lines = (0..rows).map(|_| next_line()).collect();
+        let bad_rows: Vec<usize> = (0..bad_rows).map(|_| number() as usize).collect();
         let mut spans = row::spans(&bytes, bytes.len() - rest.len());
+        let reason = |[start, end]: Span| String::from_utf8_lossy(&bytes[start as usize..end as usize]).into_owned();
+        let bad =
+            bad_rows.into_iter().zip(&mut spans).map(|(row, span)| BadRow { row, reason: reason(span) }).collect();
         let columns: Vec<Vec<Span>> = (0..columns).map(|_| spans.by_ref().take(rows).collect()).collect();
         drop(spans);
         let bytes = arrow_buffer::Buffer::from_vec(bytes);
         let columns = columns.into_iter().map(|spans| Column::Cells(Cells::new(bytes.clone(), spans))).collect();
-        Self { columns, lines, verbatim: None }
+        Self { columns, lines, verbatim: None, bad }
     }
 }

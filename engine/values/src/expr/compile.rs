@@ -1,23 +1,16 @@
-//! From SQL text to a tree over a batch's columns.
+//! From the parser's tree to one over a batch's columns.
 
 use arrow_array::timezone::Tz;
-use arrow_schema::DataType;
 use sqlparser::ast::{self, BinaryOperator as Binary, Expr, TrimWhereField, UnaryOperator};
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::value::{Arithmetic, Value};
-use super::{Expression, Function, Node};
-use crate::Result;
-use crate::batch::{Field, Form, Names};
-use crate::error::usage;
-use crate::key::Kind;
-use crate::options::Operator;
-
-const MOST_DEPTH: usize = 128;
-const CALL_MARK: &str = ":LKP.";
-const MOST_OPERATORS: usize = 20_000;
+use super::arithmetic::{Arithmetic, widened};
+use super::parse::{CALL_MARK, MOST_DEPTH, parse, too_deep};
+use super::typing::{cast_type, evaluated, field_of, field_of_declared, unified};
+use super::{Branch, Call, Expression, Function, Input, Node};
+use crate::convert::Reading;
+use crate::error::{Result, usage};
+use crate::types::{Field, Kind, Names};
+use crate::value::{Decimal, Operator, Spelling, Value};
 
 /// Given an unconnected lookup's name and its arguments' fields, gives the number to call it by and what it returns.
 pub type Callable<'a> = &'a mut dyn FnMut(&str, Vec<Field>) -> Result<(usize, Vec<Field>)>;
@@ -30,109 +23,115 @@ pub struct Scope<'a> {
     pub lookups: Option<Callable<'a>>,
 }
 
-/// A node, and its values as a column. `None` for a bare NULL, which suits any.
-type Typed = (Node, Option<Field>);
-
-fn field_of(kind: Kind) -> Option<Field> {
-    let data_type = match kind {
-        Kind::Decimal => return Some(Field::number("")),
-        Kind::Int => DataType::Int64,
-        Kind::Float | Kind::Float32 => DataType::Float64,
-        Kind::Bool => DataType::Boolean,
-        Kind::Date => DataType::Date32,
-        Kind::Text | Kind::Timestamp => DataType::Utf8,
-    };
-    let declared = (kind == Kind::Timestamp).then_some(crate::key::Type { kind, format: None });
-    Some(Field { declared, ..Field::written("", data_type) })
-}
-
-/// The field that a column's values have once they have been through an expression.
-fn evaluated(field: &Field) -> Option<Field> {
-    match field.kind() {
-        Kind::Text => {
-            Some(Field { decimal_comma: field.decimal_comma, declared: field.declared.clone(), ..Field::text("") })
-        }
-        kind if field.declared.is_some() || field.form == Form::Number => field_of(kind),
-        _ => Some(Field::written("", field.value_type().clone())),
-    }
-}
-
-/// The field that holds the values of all branches.
-fn unify(fields: impl IntoIterator<Item = Option<Field>>) -> Option<Field> {
-    fields
-        .into_iter()
-        .flatten()
-        .reduce(|a, b| if a == b { a } else { field_of(a.kind().common(b.kind()).unwrap_or(Kind::Text)).unwrap_or(a) })
-}
-
-/// `:LKP.name` becomes one word, which SQL takes for a function's name.
-fn parse(text: &str) -> Result<Expr, ParserError> {
-    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize()?;
-    while let Some(at) = tokens.windows(4).position(|four| matches!(four, [Token::Colon, Token::Word(word), Token::Period, Token::Word(_)] if word.value.eq_ignore_ascii_case("lkp"))).filter(|_| tokens.len() < 10 * MOST_OPERATORS) {
-        let name = if let Token::Word(word) = &tokens[at + 3] { &word.value[..] } else { "" };
-        let call = Token::make_word(&format!("{CALL_MARK}{name}"), None);
-        tokens.splice(at..at + 4, [call]);
-    }
-    let is_operator = |token: &&Token| {
-        !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
-    };
-    if tokens.iter().filter(is_operator).count() > MOST_OPERATORS {
-        return Err(ParserError::ParserError(format!(
-            "it has more than {MOST_OPERATORS} names and operators, which is the limit"
-        )));
-    }
-    let mut parser = Parser::new(&GenericDialect).with_recursion_limit(3 * MOST_DEPTH).with_tokens(tokens);
-    let expression = parser.parse_expr()?;
-    parser.expect_token(&Token::EOF).map(|_| expression)
-}
-
 impl Scope<'_> {
     /// `what` names the expression in messages.
     pub fn compile(self, text: &str, what: &str) -> Result<Expression> {
-        let mut compiler = Compiler { scope: self, columns: Vec::new(), depth: 0 };
-        let parsed = parse(text).map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => too_deep(),
-            ParserError::ParserError(problem) | ParserError::TokenizerError(problem) => usage!("{problem}"),
-        });
-        let (root, field) =
-            parsed.and_then(|parsed| compiler.node(&parsed)).map_err(|error| usage!("in {what}: {error}"))?;
-        let field = compiler.written(&root, field);
-        Ok(Expression { root, columns: compiler.columns, timezone: compiler.scope.timezone, field })
+        let mut compiler = Compiler { scope: self, inputs: Vec::new(), depth: 0 };
+        let root =
+            parse(text).and_then(|parsed| compiler.node(&parsed)).map_err(|error| error.at(format!("in {what}")))?;
+        let field = compiler.written_field(&root);
+        Ok(Expression { root: root.node, inputs: compiler.inputs, timezone: compiler.scope.timezone, field })
     }
 }
 
-/// Whether the node's text is a column's, changed in some way but not cast.
+/// A node, and its values as a column.
+struct Typed {
+    node: Node,
+    /// `None` for a bare NULL, which suits any.
+    field: Option<Field>,
+}
+
+impl Typed {
+    fn new(node: Node, kind: Kind) -> Self {
+        Self { node, field: Some(field_of(kind)) }
+    }
+
+    fn constant(value: Value<'static>) -> Self {
+        let kind = value.kind();
+        Self::new(Node::Constant(value), kind)
+    }
+
+    fn applying(function: Function, operands: Vec<Self>, kind: Kind) -> Self {
+        Self::new(Node::Apply(function, operands.into_iter().map(|operand| operand.node).collect()), kind)
+    }
+
+    fn test(function: Function, operands: Vec<Self>, is_negated: bool) -> Self {
+        let test = Self::applying(function, operands, Kind::Bool);
+        if is_negated { Self::applying(Function::Not, vec![test], Kind::Bool) } else { test }
+    }
+
+    fn kind(&self) -> Option<Kind> {
+        self.field.as_ref().map(Field::kind)
+    }
+
+    /// Whether it is a column's text, perhaps changed in some way, of which nobody has said what it holds.
+    fn is_untyped_text(&self) -> bool {
+        let is_untyped = |field: &Field| field.declared.is_none() && field.kind() == Kind::Text;
+        reads_a_column(&self.node) && self.field.as_ref().is_some_and(is_untyped)
+    }
+}
+
 fn reads_a_column(node: &Node) -> bool {
     match node {
-        Node::Column(_) | Node::Call { .. } => true,
-        Node::Apply(Function::Cast(..), _) | Node::Constant(_) | Node::Junction(..) => false,
+        Node::Input(_) | Node::Call { .. } => true,
+        Node::Apply(Function::Cast(_), _) | Node::Constant(_) | Node::Junction { .. } => false,
         Node::Apply(_, operands) | Node::Coalesce(operands) => operands.iter().any(reads_a_column),
-        Node::Case(branches, otherwise) => {
-            branches.iter().any(|branch| reads_a_column(&branch.1)) || reads_a_column(otherwise)
+        Node::Case { branches, otherwise } => {
+            branches.iter().any(|branch| reads_a_column(&branch.result)) || reads_a_column(otherwise)
         }
     }
 }
 
-fn too_deep() -> crate::Error {
-    usage!("the expression is nested more than {MOST_DEPTH} deep, which is the limit")
+fn literal(value: &ast::Value) -> Result<Typed> {
+    let unsupported = || usage!("{value} is not supported");
+    Ok(Typed::constant(match value {
+        ast::Value::Null => return Ok(Typed { node: Node::Constant(Value::Null), field: None }),
+        ast::Value::Boolean(value) => Value::Bool(*value),
+        ast::Value::SingleQuotedString(text) => Value::text(text.clone()),
+        ast::Value::Number(digits, _) => match digits.parse() {
+            Ok(number) => Value::Int(number),
+            Err(_) => Value::Decimal(Decimal::parse(digits).ok_or_else(unsupported)?),
+        },
+        _ => return Err(unsupported()),
+    }))
+}
+
+fn cast(operand: Typed, data_type: &ast::DataType) -> Result<Typed> {
+    let to = cast_type(data_type)?;
+    let field = Some(field_of_declared(&to));
+    Ok(Typed { node: Node::Apply(Function::Cast(to), vec![operand.node]), field })
+}
+
+/// A quoted number, or a quoted date or timestamp in ISO 8601, as that value.
+fn value_in_quotes(node: &Node) -> Option<Value<'static>> {
+    let Node::Constant(Value::Text(text, _)) = node else { return None };
+    let number = Decimal::parse(text).map(Value::Decimal);
+    number.or_else(|| Spelling::default().parse(text, Kind::Timestamp).ok())
+}
+
+fn kind_of_result(operation: Arithmetic, operands: &[Typed]) -> Kind {
+    let [a, b] = [&operands[0], &operands[1]].map(|operand| operand.kind().unwrap_or(Kind::Int));
+    match (a, b) {
+        _ if a.is_dated() && b.is_dated() => Kind::Int,
+        _ if a.is_dated() => a,
+        _ if a.is_float() || b.is_float() => Kind::Float,
+        (Kind::Int, Kind::Int) if operation != Arithmetic::Divide => Kind::Int,
+        _ => Kind::Decimal,
+    }
 }
 
 struct Compiler<'a> {
     scope: Scope<'a>,
-    columns: Vec<(usize, Field)>,
+    inputs: Vec<Input>,
     depth: usize,
 }
 
 impl Compiler<'_> {
-    /// A bare column is passed on as it was written.
-    fn written(&self, node: &Node, field: Option<Field>) -> Field {
-        match node {
-            &Node::Column(column)
-                if self.columns[column].1.holds_text() && self.columns[column].1.form != Form::Json =>
-            {
-                self.columns[column].1.clone()
-            }
-            _ => field.unwrap_or_else(|| Field::text("")),
+    /// A bare column is passed on as it is.
+    fn written_field(&self, typed: &Typed) -> Field {
+        match typed.node {
+            Node::Input(input) => self.inputs[input].reading.field.clone(),
+            _ => typed.field.clone().unwrap_or_else(|| Field::text("")),
         }
     }
 
@@ -141,84 +140,81 @@ impl Compiler<'_> {
             return Err(too_deep());
         }
         self.depth += 1;
-        self.translate(expression).inspect(|_| self.depth -= 1)
+        let typed = self.translate(expression)?;
+        self.depth -= 1;
+        Ok(typed)
     }
 
-    fn nodes<'e>(
-        &mut self,
-        expressions: impl IntoIterator<Item = &'e Expr>,
-    ) -> Result<(Vec<Node>, Vec<Option<Field>>)> {
+    fn nodes<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Typed>> {
         expressions.into_iter().map(|expression| self.node(expression)).collect()
     }
 
-    fn apply<'e>(
-        &mut self,
-        function: Function,
-        operands: impl IntoIterator<Item = &'e Expr>,
-        kind: Kind,
-    ) -> Result<Typed> {
-        Ok((Node::Apply(function, self.nodes(operands)?.0), field_of(kind)))
-    }
-
-    fn test<'e>(
-        &mut self,
-        function: Function,
-        operands: impl IntoIterator<Item = &'e Expr>,
-        negated: bool,
-    ) -> Result<Typed> {
-        let (node, field) = self.apply(function, operands, Kind::Bool)?;
-        Ok((if negated { Node::Apply(Function::Not, vec![node]) } else { node }, field))
+    fn input(&mut self, column: usize, kind: Kind) -> Node {
+        let known = self.inputs.iter().position(|input| input.column == column && input.reading.kind == kind);
+        Node::Input(known.unwrap_or_else(|| {
+            self.inputs.push(Input { column, reading: Reading::new(&self.scope.fields[column], kind) });
+            self.inputs.len() - 1
+        }))
     }
 
     fn column(&mut self, name: &str) -> Result<Typed> {
         let column = self.scope.names.find(name)?;
-        let place = self.columns.iter().position(|used| used.0 == column).unwrap_or(self.columns.len());
-        if place == self.columns.len() {
-            self.columns.push((column, self.scope.fields[column].clone()));
+        let field = &self.scope.fields[column];
+        Ok(Typed { field: Some(evaluated(field)), node: self.input(column, field.kind()) })
+    }
+
+    /// Has a bare text column read as the kind that it will meet, so that a bad value gets that column's hints.
+    fn read_as(&mut self, operand: &mut Typed, kind: Kind) {
+        if let Node::Input(input) = operand.node
+            && operand.kind() == Some(Kind::Text)
+            && !kind.is_float()
+        {
+            operand.node = self.input(self.inputs[input].column, widened(kind));
         }
-        Ok((Node::Column(place), evaluated(&self.scope.fields[column])))
     }
 
-    fn literal(value: &ast::Value) -> Result<Typed> {
-        let (value, kind) = match value {
-            ast::Value::Null => return Ok((Node::Constant(Value::Null), None)),
-            &ast::Value::Boolean(value) => (Value::Bool(value), Kind::Bool),
-            ast::Value::SingleQuotedString(text) => (Value::text(text.clone()), Kind::Text),
-            ast::Value::Number(digits, _) => {
-                (Value::text(digits.clone()), if digits.parse::<i64>().is_ok() { Kind::Int } else { Kind::Decimal })
+    /// Settles what the first operand and each of the others are read as. `text` is for a message.
+    fn prepare_comparison(&mut self, operands: &mut [Typed], wants_order: bool, text: &Expr) -> Result<()> {
+        let (first, others) = operands.split_first_mut().expect("a comparison has operands");
+        for other in others.iter_mut().filter(|_| wants_order) {
+            if first.is_untyped_text() && other.is_untyped_text() {
+                return Err(usage!(
+                    "{text} compares text with text, where 10 < 9; give either column a --type, or CAST it"
+                ));
             }
-            other => return Err(usage!("{other} is not supported")),
-        };
-        Ok((Node::Constant(value.read_as(kind, None).map_err(crate::Error::Usage)?), field_of(kind)))
+            if let Some(value) = value_in_quotes(&other.node).filter(|_| first.is_untyped_text()) {
+                *other = Typed::constant(value);
+            } else if let Some(value) = value_in_quotes(&first.node).filter(|_| other.is_untyped_text()) {
+                *first = Typed::constant(value);
+            }
+        }
+        let mut kinds = others.iter().filter_map(Typed::kind).map(widened);
+        let common = kinds.next().filter(|&kind| kinds.all(|other| other == kind));
+        if let Some(kind) = first.kind() {
+            for other in others {
+                self.read_as(other, kind);
+            }
+        }
+        if let Some(kind) = common {
+            self.read_as(first, kind);
+        }
+        Ok(())
     }
 
-    fn cast(operand: Node, data_type: &ast::DataType) -> Result<Typed> {
-        let name = data_type.to_string().to_uppercase();
-        let kinds = [
-            ("TIMESTAMP", Kind::Timestamp),
-            ("DATETIME", Kind::Timestamp),
-            ("DATE", Kind::Date),
-            ("BOOL", Kind::Bool),
-            ("CHAR", Kind::Text),
-            ("TEXT", Kind::Text),
-            ("STRING", Kind::Text),
-            ("DEC", Kind::Decimal),
-            ("NUMERIC", Kind::Decimal),
-            ("FLOAT", Kind::Float),
-            ("REAL", Kind::Float),
-            ("DOUBLE", Kind::Float),
-            ("INT", Kind::Int),
-        ];
-        let kind = kinds
-            .iter()
-            .find(|(word, _)| name.contains(word) && !name.contains("INTERVAL"))
-            .ok_or_else(|| usage!("there is no type {name}"))?
-            .1;
-        let scale = name
-            .split_once(',')
-            .and_then(|(_, scale)| scale.trim_matches([' ', ')']).parse::<u8>().ok())
-            .map(i64::from);
-        Ok((Node::Apply(Function::Cast(kind, scale), vec![operand]), field_of(kind)))
+    fn comparison<'e>(
+        &mut self,
+        function: Function,
+        operands: impl IntoIterator<Item = &'e Expr>,
+        is_negated: bool,
+        text: &Expr,
+    ) -> Result<Typed> {
+        let wants_order = match function {
+            Function::Compare(operator) => operator.is_range(),
+            _ => matches!(function, Function::Between),
+        };
+        let mut operands = self.nodes(operands)?;
+        self.prepare_comparison(&mut operands, wants_order, text)?;
+        Ok(Typed::test(function, operands, is_negated))
     }
 
     fn translate(&mut self, expression: &Expr) -> Result<Typed> {
@@ -227,76 +223,65 @@ impl Compiler<'_> {
             Expr::CompoundIdentifier(parts) => {
                 self.column(&parts.iter().map(|part| &part.value[..]).collect::<Vec<_>>().join("."))
             }
-            Expr::Value(value) => Self::literal(&value.value),
-            Expr::TypedString(typed) => Self::cast(Self::literal(&typed.value.value)?.0, &typed.data_type),
+            Expr::Value(value) => literal(&value.value),
+            Expr::TypedString(typed) => cast(literal(&typed.value.value)?, &typed.data_type),
             Expr::Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, .. } => {
-                Self::cast(self.node(expr)?.0, data_type)
+                let mut operand = self.node(expr)?;
+                self.read_as(&mut operand, cast_type(data_type)?.kind);
+                cast(operand, data_type)
             }
             Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => self.node(inner),
-            Expr::UnaryOp { op: UnaryOperator::Not, expr } => self.test(Function::Not, [&**expr], false),
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
+                Ok(Typed::test(Function::Not, self.nodes([&**expr])?, false))
+            }
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
-                self.binary(&Expr::value(ast::Value::Number("0".into(), false)), &Binary::Minus, expr)
+                let operands = vec![Typed::constant(Value::Int(0)), self.node(expr)?];
+                Ok(self.arithmetic(Arithmetic::Subtract, operands))
             }
-            Expr::BinaryOp { op: op @ (Binary::And | Binary::Or), .. } => {
-                // A long chain is wide, not deep.
-                let (mut operands, mut rest) = (Vec::new(), expression);
-                while let Expr::BinaryOp { left, op: next, right } = rest
-                    && next == op
-                {
-                    operands.push(&**right);
-                    rest = left;
-                }
-                Ok((
-                    Node::Junction(
-                        *op == Binary::Or,
-                        self.nodes([rest].into_iter().chain(operands.into_iter().rev()))?.0,
-                    ),
-                    field_of(Kind::Bool),
-                ))
-            }
-            Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
+            Expr::BinaryOp { op: op @ (Binary::And | Binary::Or), .. } => self.junction(op, expression),
+            Expr::BinaryOp { left, op, right } => self.binary(left, op, right, expression),
             Expr::IsNull(inner) | Expr::IsNotNull(inner) => {
-                self.test(Function::IsNull, [&**inner], matches!(expression, Expr::IsNotNull(_)))
+                Ok(Typed::test(Function::IsNull, self.nodes([&**inner])?, matches!(expression, Expr::IsNotNull(_))))
             }
             Expr::IsDistinctFrom(a, b) | Expr::IsNotDistinctFrom(a, b) => {
-                self.test(Function::IsDistinct, [&**a, b], matches!(expression, Expr::IsNotDistinctFrom(..)))
+                let is_negated = matches!(expression, Expr::IsNotDistinctFrom(..));
+                self.comparison(Function::IsDistinct, [&**a, b], is_negated, expression)
             }
             Expr::IsTrue(inner) | Expr::IsFalse(inner) | Expr::IsNotTrue(inner) | Expr::IsNotFalse(inner) => {
-                let truth =
-                    Expr::value(ast::Value::Boolean(matches!(expression, Expr::IsTrue(_) | Expr::IsNotTrue(_))));
-                self.test(
-                    Function::IsDistinct,
-                    [&**inner, &truth],
-                    matches!(expression, Expr::IsTrue(_) | Expr::IsFalse(_)),
-                )
+                let truth = Value::Bool(matches!(expression, Expr::IsTrue(_) | Expr::IsNotTrue(_)));
+                let is_negated = matches!(expression, Expr::IsTrue(_) | Expr::IsFalse(_));
+                Ok(Typed::test(Function::IsDistinct, vec![self.node(inner)?, Typed::constant(truth)], is_negated))
             }
             Expr::In { expr, target: ast::InTarget::List(list), negated, .. } => {
-                self.test(Function::In, [&**expr].into_iter().chain(list), *negated)
+                self.comparison(Function::In, [&**expr].into_iter().chain(list), *negated, expression)
             }
-            Expr::Between { expr, negated, low, high } => self.test(Function::Between, [&**expr, low, high], *negated),
+            Expr::Between { expr, negated, low, high } => {
+                self.comparison(Function::Between, [&**expr, low, high], *negated, expression)
+            }
             Expr::Like { negated, any: false, expr, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let like = Function::Like { ignore_case: matches!(expression, Expr::ILike { .. }) };
-                self.test(like, [&**expr, pattern].into_iter().chain(escape_char.as_deref()), *negated)
+                Ok(Typed::test(
+                    like,
+                    self.nodes([&**expr, pattern].into_iter().chain(escape_char.as_deref()))?,
+                    *negated,
+                ))
             }
             Expr::Substring { expr, substring_from: Some(from), substring_for, .. } => {
-                self.apply(Function::Substring, [&**expr, from].into_iter().chain(substring_for.as_deref()), Kind::Text)
+                let operands = self.nodes([&**expr, from].into_iter().chain(substring_for.as_deref()))?;
+                Ok(Typed::applying(Function::Substring, operands, Kind::Text))
             }
             Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
-                let trim = Function::Trim {
-                    start: *trim_where != Some(TrimWhereField::Trailing),
-                    end: *trim_where != Some(TrimWhereField::Leading),
-                };
-                self.apply(
-                    trim,
-                    [&**expr].into_iter().chain(trim_what.as_deref().or(trim_characters.iter().flatten().next())),
-                    Kind::Text,
-                )
+                let start = *trim_where != Some(TrimWhereField::Trailing);
+                let end = *trim_where != Some(TrimWhereField::Leading);
+                let set = trim_what.as_deref().or(trim_characters.iter().flatten().next());
+                let operands = self.nodes([&**expr].into_iter().chain(set))?;
+                Ok(Typed::applying(Function::Trim { start, end }, operands, Kind::Text))
             }
             Expr::Case { operand, conditions, else_result, .. } => {
                 let mut condition = |when: &Expr| match operand {
-                    Some(operand) => self.binary(operand, &Binary::Eq, when).map(|typed| typed.0),
-                    None => self.node(when).map(|typed| typed.0),
+                    Some(operand) => self.binary(operand, &Binary::Eq, when, when),
+                    None => self.node(when),
                 };
                 let tests = conditions.iter().map(|branch| condition(&branch.condition)).collect::<Result<_>>()?;
                 self.case(tests, conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()))
@@ -312,115 +297,123 @@ impl Compiler<'_> {
         }
     }
 
-    /// `results` has one for each test, and may have one more.
-    fn case<'e>(&mut self, tests: Vec<Node>, results: impl IntoIterator<Item = &'e Expr>) -> Result<Typed> {
-        let (results, fields) = self.nodes(results)?;
-        let mut results = results.into_iter();
-        let branches = tests.into_iter().zip(&mut results).collect();
-        Ok((Node::Case(branches, results.next().unwrap_or(Node::Constant(Value::Null)).into()), unify(fields)))
+    /// A long chain of AND or of OR becomes one wide node, and not a deep one.
+    fn junction(&mut self, operator: &Binary, chain: &Expr) -> Result<Typed> {
+        let mut operands = Vec::new();
+        let mut rest = chain;
+        while let Expr::BinaryOp { left, op, right } = rest
+            && op == operator
+        {
+            operands.push(&**right);
+            rest = left;
+        }
+        operands.push(rest);
+        let operands = self.nodes(operands.into_iter().rev())?.into_iter().map(|operand| operand.node).collect();
+        Ok(Typed::new(Node::Junction { settled_by: *operator == Binary::Or, operands }, Kind::Bool))
     }
 
-    fn binary(&mut self, left: &Expr, operator: &Binary, right: &Expr) -> Result<Typed> {
-        let (operands, fields) = self.nodes([left, right])?;
-        let kinds: Vec<_> = fields.iter().map(|field| field.as_ref().map_or(Kind::Int, Field::kind)).collect();
-        let compare = |operator| (Function::Compare(operator), Kind::Bool);
-        let calculate = |operation| {
-            let kind = match kinds[..] {
-                [a, b] if a.is_time() => {
-                    if b.is_time() {
-                        Kind::Int
-                    } else {
-                        a
-                    }
-                }
-                [a, b] if a.is_float() || b.is_float() => Kind::Float,
-                [Kind::Int, Kind::Int] if operation != Arithmetic::Divide => Kind::Int,
-                _ => Kind::Decimal,
-            };
-            (Function::Calculate(operation), kind)
-        };
-        let (function, kind) = match operator {
-            Binary::Eq => compare(Operator::Equal),
-            Binary::NotEq => compare(Operator::NotEqual),
-            Binary::Lt => compare(Operator::Less),
-            Binary::LtEq => compare(Operator::LessOrEqual),
-            Binary::Gt => compare(Operator::Greater),
-            Binary::GtEq => compare(Operator::GreaterOrEqual),
-            Binary::Plus => calculate(Arithmetic::Add),
-            Binary::Minus => calculate(Arithmetic::Subtract),
-            Binary::Multiply => calculate(Arithmetic::Multiply),
-            Binary::Divide => calculate(Arithmetic::Divide),
-            Binary::Modulo => calculate(Arithmetic::Remainder),
-            Binary::StringConcat => (Function::Concatenate, Kind::Text),
-            other => return Err(usage!("the operator {other} is not supported")),
-        };
-        let is_untyped = |(node, field): (&Node, &Option<Field>)| {
-            reads_a_column(node)
-                && field.as_ref().is_some_and(|field| field.declared.is_none() && field.kind() == Kind::Text)
-        };
-        if matches!(function, Function::Compare(operator) if operator.is_range())
-            && operands.iter().zip(&fields).all(is_untyped)
-        {
-            return Err(usage!(
-                "{left} {operator} {right} compares text with text, where 10 < 9; give either column a --type, or CAST it"
-            ));
+    /// `results` has one for each test, and may have one more.
+    fn case<'e>(&mut self, tests: Vec<Typed>, results: impl IntoIterator<Item = &'e Expr>) -> Result<Typed> {
+        let results = self.nodes(results)?;
+        let field = unified(results.iter().map(|result| result.field.clone()));
+        let mut results = results.into_iter().map(|result| result.node);
+        let branches =
+            tests.into_iter().zip(&mut results).map(|(test, result)| Branch { condition: test.node, result });
+        let branches = branches.collect();
+        let otherwise = results.next().unwrap_or(Node::Constant(Value::Null)).into();
+        Ok(Typed { node: Node::Case { branches, otherwise }, field })
+    }
+
+    fn arithmetic(&mut self, operation: Arithmetic, mut operands: Vec<Typed>) -> Typed {
+        // A number of days is an integer, which a decimal is not.
+        if !operands[0].kind().is_some_and(Kind::is_dated) {
+            for operand in &mut operands {
+                self.read_as(operand, Kind::Decimal);
+            }
         }
-        Ok((Node::Apply(function, operands), field_of(kind)))
+        let kind = kind_of_result(operation, &operands);
+        Typed::applying(Function::Calculate(operation), operands, kind)
+    }
+
+    fn binary(&mut self, left: &Expr, operator: &Binary, right: &Expr, text: &Expr) -> Result<Typed> {
+        let operation = match operator {
+            Binary::Plus => Arithmetic::Add,
+            Binary::Minus => Arithmetic::Subtract,
+            Binary::Multiply => Arithmetic::Multiply,
+            Binary::Divide => Arithmetic::Divide,
+            Binary::Modulo => Arithmetic::Remainder,
+            Binary::StringConcat => {
+                return Ok(Typed::applying(Function::Concatenate, self.nodes([left, right])?, Kind::Text));
+            }
+            other => {
+                let operator = Operator::from_symbol(&other.to_string());
+                let operator = operator.ok_or_else(|| usage!("the operator {other} is not supported"))?;
+                return self.comparison(Function::Compare(operator), [left, right], false, text);
+            }
+        };
+        let operands = self.nodes([left, right])?;
+        Ok(self.arithmetic(operation, operands))
     }
 
     fn function(&mut self, function: &ast::Function, column: Option<&str>) -> Result<Typed> {
-        let list = if let ast::FunctionArguments::List(list) = &function.args { &list.args[..] } else { &[] };
-        let plain = |argument| {
-            if let &ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ref expression)) = argument {
-                Some(expression)
-            } else {
-                None
+        let mut arguments = Vec::new();
+        if let ast::FunctionArguments::List(list) = &function.args {
+            for argument in &list.args {
+                let ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expression)) = argument else {
+                    return Err(usage!("{function} is not supported"));
+                };
+                arguments.push(expression);
             }
-        };
-        let arguments: Vec<_> =
-            list.iter().map(plain).collect::<Option<_>>().ok_or_else(|| usage!("{function} is not supported"))?;
-        let parts: Vec<_> = function.name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
-        match (&parts[0].to_uppercase()[..], &parts[1..], arguments.len(), column) {
-            _ if let Some(name) = parts[0].strip_prefix(CALL_MARK) => self.call(name, arguments, column),
-            ("IIF" | "IF", [], 2 | 3, None) => {
-                self.node(arguments[0]).and_then(|test| self.case(vec![test.0], arguments[1..].iter().copied()))
-            }
-            ("COALESCE" | "IFNULL", [], 1.., None) => {
-                self.nodes(arguments).map(|(nodes, fields)| (Node::Coalesce(nodes), unify(fields)))
-            }
-            ("UPPER", [], 1, None) => self.apply(Function::Upper, arguments, Kind::Text),
-            ("LOWER", [], 1, None) => self.apply(Function::Lower, arguments, Kind::Text),
-            ("LENGTH", [], 1, None) => self.apply(Function::Length, arguments, Kind::Int),
-            ("SUBSTR" | "SUBSTRING", [], 2 | 3, None) => self.apply(Function::Substring, arguments, Kind::Text),
-            (side @ ("LTRIM" | "RTRIM"), [], 1 | 2, None) => {
-                self.apply(Function::Trim { start: side == "LTRIM", end: side == "RTRIM" }, arguments, Kind::Text)
-            }
-            (_, _, count, _) => Err(usage!("there is no function {} of {count} arguments", function.name)),
         }
+        let parts: Vec<_> = function.name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
+        let name = parts.join(".");
+        if let Some(lookup) = name.strip_prefix(CALL_MARK) {
+            return self.call(lookup, arguments, column);
+        }
+        let (own, kind) = match (&name.to_uppercase()[..], arguments.len()) {
+            _ if column.is_some() => return Err(usage!("{function} has no columns")),
+            ("IIF" | "IF", 2 | 3) => {
+                let test = self.node(arguments[0])?;
+                return self.case(vec![test], arguments[1..].iter().copied());
+            }
+            ("COALESCE" | "IFNULL", 1..) => {
+                let choices = self.nodes(arguments)?;
+                let field = unified(choices.iter().map(|choice| choice.field.clone()));
+                return Ok(Typed {
+                    node: Node::Coalesce(choices.into_iter().map(|choice| choice.node).collect()),
+                    field,
+                });
+            }
+            ("UPPER", 1) => (Function::Upper, Kind::Text),
+            ("LOWER", 1) => (Function::Lower, Kind::Text),
+            ("LENGTH", 1) => (Function::Length, Kind::Int),
+            ("SUBSTR" | "SUBSTRING", 2 | 3) => (Function::Substring, Kind::Text),
+            ("LTRIM", 1 | 2) => (Function::Trim { start: true, end: false }, Kind::Text),
+            ("RTRIM", 1 | 2) => (Function::Trim { start: false, end: true }, Kind::Text),
+            (_, count) => return Err(usage!("there is no function {name} of {count} arguments")),
+        };
+        Ok(Typed::applying(own, self.nodes(arguments)?, kind))
     }
 
     fn call(&mut self, name: &str, arguments: Vec<&Expr>, column: Option<&str>) -> Result<Typed> {
-        let (arguments, fields) = self.nodes(arguments)?;
-        let fields = arguments.iter().zip(fields).map(|(node, field)| self.written(node, field)).collect();
-        let bind = self
-            .scope
-            .lookups
-            .as_mut()
-            .ok_or_else(|| usage!(":LKP.{name} can be called only from a job's columns and from when"))?;
+        let arguments = self.nodes(arguments)?;
+        let fields = arguments.iter().map(|argument| self.written_field(argument)).collect();
+        let Some(bind) = self.scope.lookups.as_mut() else {
+            return Err(usage!(":LKP.{name} can be called only from a job's columns and from when"));
+        };
         let (lookup, returned) = bind(name, fields)?;
-        let column = match column {
-            Some(column) => Names::new(&returned, format!("the lookup {name:?}")).find(column)?,
-            None if returned.len() == 1 => 0,
-            None => {
-                return Err(usage!(
-                    "the lookup {name:?} returns {} columns; call it as :LKP.{name}(...).COLUMN",
-                    returned.len()
-                ));
+        let column = match (column, returned.len()) {
+            (Some(column), _) => Names::new(&returned, format!("the lookup {name:?}")).find(column)?,
+            (None, 1) => 0,
+            (None, count) => {
+                return Err(usage!("the lookup {name:?} returns {count} columns; call it as :LKP.{name}(...).COLUMN"));
             }
         };
-        Ok((
-            Node::Call { lookup, column, field: returned[column].clone().into(), arguments },
-            evaluated(&returned[column]),
-        ))
+        let node = Node::Call {
+            call: Call { lookup, column },
+            reading: Reading::of(&returned[column]).into(),
+            arguments: arguments.into_iter().map(|argument| argument.node).collect(),
+        };
+        Ok(Typed { node, field: Some(evaluated(&returned[column])) })
     }
 }

@@ -1,12 +1,15 @@
 //! The operations that need all their operands, for one row.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use arrow_array::timezone::Tz;
 
-use super::value::{Arithmetic, Outcome, Value};
-use crate::key::Kind;
-use crate::options::Operator;
+use super::arithmetic::{Arithmetic, Outcome, calculate, cast, compare, truth};
+use super::like::is_like;
+use crate::key::text::fold_case;
+use crate::types::{Declared, Kind};
+use crate::value::{Operator, Value};
 
 pub enum Function {
     Not,
@@ -18,7 +21,7 @@ pub enum Function {
     Like { ignore_case: bool },
     Calculate(Arithmetic),
     Concatenate,
-    Cast(Kind, Option<i64>),
+    Cast(Declared),
     Upper,
     Lower,
     Length,
@@ -26,106 +29,102 @@ pub enum Function {
     Substring,
 }
 
-/// `%` is any text and `_` any character. Only the latest `%` is ever tried again, so the time is at most quadratic.
-fn is_like(mut text: &str, mut pattern: &str, escape: Option<char>) -> bool {
-    let mut retry = None;
-    loop {
-        let (mut wanted, mut given) = (pattern.chars(), text.chars());
-        let matched = match (wanted.next(), given.next()) {
-            (None, None) => return true,
-            (Some(symbol), character) if Some(symbol) == escape => character.is_some() && wanted.next() == character,
-            (Some('%'), _) => {
-                (pattern, retry) = (wanted.as_str(), Some((text, wanted.as_str())));
-                continue;
-            }
-            (symbol, character) => character.is_some() && (symbol == Some('_') || symbol == character),
-        };
-        if matched {
-            (text, pattern) = (given.as_str(), wanted.as_str());
-        } else if let Some((from, after)) = retry
-            && let Some(first) = from.chars().next()
-        {
-            (text, pattern) = (&from[first.len_utf8()..], after);
-            retry = Some((text, pattern));
-        } else {
-            return false;
-        }
+fn of_truth<'a>(truth: Option<bool>) -> Value<'a> {
+    truth.map_or(Value::Null, Value::Bool)
+}
+
+fn text_of(value: Value) -> Cow<str> {
+    value.into_text().unwrap_or_default()
+}
+
+fn whole_number(value: Value) -> Outcome<i64> {
+    match cast(value, &Declared::new(Kind::Int), None)? {
+        Value::Int(whole) => Ok(whole),
+        _ => Ok(0),
     }
 }
 
-fn part<'a>(text: Cow<'a, str>, cut: impl Fn(&str) -> &str) -> Value<'a> {
-    match text {
-        Cow::Borrowed(text) => Value::text(cut(text)),
-        Cow::Owned(text) => Value::text(cut(&text).to_owned()),
+/// A part of a text keeps the marks with which its numbers are written.
+fn part_of<'a>(value: Value<'a>, cut: impl Fn(&str) -> &str) -> Value<'a> {
+    match value {
+        Value::Text(Cow::Borrowed(text), marks) => Value::Text(cut(text).into(), marks),
+        Value::Text(Cow::Owned(text), marks) => Value::Text(cut(&text).to_owned().into(), marks),
+        other => Value::text(cut(&text_of(other)).to_owned()),
     }
+}
+
+fn is_in<'a>(value: Value<'a>, candidates: impl Iterator<Item = Value<'a>>, zone: Option<Tz>) -> Outcome<Value<'a>> {
+    let mut is_found = false;
+    let mut is_unknown = false;
+    for candidate in candidates {
+        match compare(value.clone(), candidate, false, zone)? {
+            Some(order) => is_found |= order.is_eq(),
+            None => is_unknown = true,
+        }
+    }
+    Ok(of_truth((is_found || !is_unknown).then_some(is_found)))
+}
+
+fn is_between(value: Value, low: Value, high: Value, zone: Option<Tz>) -> Outcome<Option<bool>> {
+    let is_above = compare(value.clone(), low, true, zone)?.map(Ordering::is_ge);
+    let is_below = compare(value, high, true, zone)?.map(Ordering::is_le);
+    Ok(if is_above == Some(false) || is_below == Some(false) { Some(false) } else { is_above.and(is_below) })
+}
+
+/// A negative `start` counts from the end.
+fn substring<'a>(value: Value<'a>, start: i64, len: i64) -> Value<'a> {
+    part_of(value, |text| {
+        let start = if start < 0 { start + text.chars().count() as i64 } else { start - 1 };
+        let end = start.saturating_add(len.max(0));
+        let offset =
+            |characters: i64| text.char_indices().nth(characters.max(0) as usize).map_or(text.len(), |at| at.0);
+        &text[offset(start)..offset(end)]
+    })
 }
 
 impl Function {
     /// Takes every operand, whatever the answer.
     pub fn apply<'a>(&self, mut operands: impl Iterator<Item = Value<'a>>, zone: Option<Tz>) -> Outcome<Value<'a>> {
         let first = operands.next().unwrap_or(Value::Null);
-        let truth = |truth: Option<bool>| Ok(truth.map_or(Value::Null, Value::Bool));
         if let Self::In = self {
-            let (mut is_found, mut is_unknown) = (false, false);
-            for candidate in operands {
-                let order = first.clone().compare(candidate, zone)?;
-                (is_found, is_unknown) =
-                    (is_found || order.is_some_and(|order| order.is_eq()), is_unknown || order.is_none());
-            }
-            return truth((is_found || !is_unknown).then_some(is_found));
+            return is_in(first, operands, zone);
         }
-        let (second, third) = (operands.next(), operands.next());
-        let has_null =
-            [Some(&first), second.as_ref(), third.as_ref()].iter().any(|value| matches!(value, Some(Value::Null)));
-        let text = |value: Option<Value<'a>>| value.and_then(Value::into_text).unwrap_or_default();
-        let other = |value: Option<Value<'a>>| value.unwrap_or(Value::Null);
-        match self {
-            Self::IsNull => truth(Some(has_null)),
-            Self::IsDistinct if has_null => truth(Some(Some(first) != second)),
-            Self::Between => {
-                let above = first.clone().compare(other(second), zone)?.map(|order| order.is_ge());
-                let below = first.compare(other(third), zone)?.map(|order| order.is_le());
-                truth(if above == Some(false) || below == Some(false) { Some(false) } else { above.and(below) })
+        let second = operands.next();
+        let third = operands.next();
+        let has_null = first.is_null() || [&second, &third].into_iter().flatten().any(Value::is_null);
+        let given = |operand: Option<Value<'a>>| operand.unwrap_or(Value::Null);
+        Ok(match self {
+            Self::IsNull => Value::Bool(has_null),
+            Self::IsDistinct if has_null => Value::Bool(!(first.is_null() && given(second).is_null())),
+            Self::Between => of_truth(is_between(first, given(second), given(third), zone)?),
+            _ if has_null => Value::Null,
+            Self::Not => of_truth(truth(first)?.map(|truth| !truth)),
+            Self::IsDistinct | Self::In => of_truth(compare(first, given(second), false, zone)?.map(Ordering::is_ne)),
+            Self::Compare(operator) => {
+                of_truth(compare(first, given(second), operator.is_range(), zone)?.map(|order| operator.accepts(order)))
             }
-            _ if has_null => Ok(Value::Null),
-            Self::Not => truth(first.truth()?.map(|truth| !truth)),
-            Self::IsDistinct | Self::In => truth(first.compare(other(second), zone)?.map(|order| order.is_ne())),
-            Self::Compare(operator) => truth(first.compare(other(second), zone)?.map(|order| operator.accepts(order))),
             Self::Like { ignore_case } => {
-                let fold =
-                    |text: Cow<'a, str>| if *ignore_case { crate::key::text::fold_case(&text).into() } else { text };
-                truth(Some(is_like(&fold(text(Some(first))), &fold(text(second)), text(third).chars().next())))
+                let folded = |value| if *ignore_case { fold_case(&text_of(value)).into() } else { text_of(value) };
+                let escape = text_of(given(third)).chars().next();
+                Value::Bool(is_like(&folded(first), &folded(given(second)), escape))
             }
-            &Self::Calculate(operation) => first.calculate(operation, other(second)),
-            Self::Concatenate => Ok(Value::text(text(Some(first)).into_owned() + &text(second))),
-            &Self::Cast(kind, scale) => first.cast(kind, scale),
-            Self::Upper => Ok(Value::text(text(Some(first)).to_uppercase())),
-            Self::Lower => Ok(Value::text(text(Some(first)).to_lowercase())),
-            Self::Length => Ok(Value::Int(text(Some(first)).chars().count() as i64)),
-            &Self::Trim { start, end } => {
-                let set = second.and_then(Value::into_text);
-                let is_cut =
-                    |character: char| set.as_ref().map_or(character.is_whitespace(), |set| set.contains(character));
-                Ok(part(text(Some(first)), |text| {
-                    let text = if start { text.trim_start_matches(is_cut) } else { text };
-                    if end { text.trim_end_matches(is_cut) } else { text }
-                }))
+            Self::Calculate(operation) => calculate(first, *operation, given(second))?,
+            Self::Concatenate => Value::text(text_of(first).into_owned() + &text_of(given(second))),
+            Self::Cast(to) => cast(first, to, zone)?,
+            Self::Upper => Value::text(text_of(first).to_uppercase()),
+            Self::Lower => Value::text(text_of(first).to_lowercase()),
+            Self::Length => Value::Int(text_of(first).chars().count() as i64),
+            Self::Trim { start, end } => {
+                let set = second.map(text_of);
+                let is_cut = |c: char| set.as_ref().map_or(c.is_whitespace(), |set| set.contains(c));
+                part_of(first, |text| {
+                    let text = if *start { text.trim_start_matches(is_cut) } else { text };
+                    if *end { text.trim_end_matches(is_cut) } else { text }
+                })
             }
             Self::Substring => {
-                let whole = |value: Value| {
-                    value.cast(Kind::Int, None).map(|value| if let Value::Int(whole) = value { whole } else { 0 })
-                };
-                let (text, start) = (text(Some(first)), second.map_or(Ok(1), whole)?);
-                // A negative start counts from the end.
-                let start = if start < 0 { start + text.chars().count() as i64 } else { start - 1 };
-                let end = start.saturating_add(third.map_or(Ok(i64::MAX), whole)?.max(0));
-                Ok(part(text, |text| {
-                    let offset = |characters: i64| {
-                        text.char_indices().nth(characters.max(0) as usize).map_or(text.len(), |found| found.0)
-                    };
-                    &text[offset(start)..offset(end)]
-                }))
+                substring(first, second.map_or(Ok(1), whole_number)?, third.map_or(Ok(i64::MAX), whole_number)?)
             }
-        }
+        })
     }
 }

@@ -1,39 +1,47 @@
 //! One side of a comparison: a column, and how its values are read and encoded.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
-use arrow_array::types::{Float64Type, Int64Type};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::DataType;
 use lookaside_store::Records;
+use serde::{Deserialize, Serialize};
 
-use super::time::{DAY, Moment, SECOND};
-use super::{Kind, MOST_KEY_BYTES, number, parse_bool, text, time};
-use crate::Result;
-use crate::batch::{Batch, Column, Field, Form};
-use crate::error::{failed, shown, usage};
-use crate::options::KeyOptions;
+use super::{MOST_KEY_BYTES, number, text};
+use crate::batch::{BadRow, Batch, Cells, Native};
+use crate::convert::Reading;
+use crate::error::{Result, failed, usage};
+use crate::types::{Field, Form, Kind};
+use crate::value::{Decimal, Operator, Problem, Value, plain_number};
 
-/// Which sorts of timestamp a comparison has met, on either side.
+pub fn timezone(name: &str) -> Result<Tz> {
+    name.parse().map_err(|_| usage!("--timezone {name:?} is not a zone such as UTC, Europe/Oslo or +02:00"))
+}
+
+/// What a comparison passes over, and what it assumes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Matching {
+    pub trim: bool,
+    pub ignore_case: bool,
+    /// That of timestamps without an offset.
+    pub timezone: Option<Tz>,
+}
+
+/// Which sorts of timestamp a comparison has met, on either side, as bits. Saved caches record them.
 #[derive(Clone, Debug, Default)]
 pub struct Zones(Arc<AtomicU8>);
 
 impl Zones {
-    const BOTH: u8 = 3;
+    const WITHOUT_OFFSET: u8 = 1;
+    const WITH_OFFSET: u8 = 2;
 
-    fn bit(is_zoned: bool) -> u8 {
-        1 << u8::from(is_zoned)
+    fn bit(has_offset: bool) -> u8 {
+        if has_offset { Self::WITH_OFFSET } else { Self::WITHOUT_OFFSET }
     }
 
     pub fn seen(&self) -> u8 {
         self.0.load(Relaxed)
-    }
-
-    pub fn has_seen_zoned(&self) -> bool {
-        self.seen() & Self::bit(true) != 0
     }
 
     pub fn add(&self, seen: u8) {
@@ -41,240 +49,246 @@ impl Zones {
     }
 }
 
-/// A column's encoded values. That of a null, or of a value that cannot be read, is empty.
+/// What stands for a number that is compared with floats, and lies between two of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Inexact {
+    /// Something that equals no float.
+    Unmatched,
+    Below,
+    Above,
+}
+
+/// A column's encoded values. That of a null, of a bad row, and of NaN under an inequality is empty.
 #[derive(Default)]
 pub struct Encoded {
     pub values: Records,
-    /// The rows that cannot be read, in order, each with the reason.
-    pub bad: Vec<(usize, String)>,
+    /// In order.
+    pub bad: Vec<BadRow>,
+    /// The rows that have NaN under an inequality, in order. They match nothing, whatever a null would do.
+    pub unordered: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub column: usize,
-    pub field: Field,
-    /// What a value is read as, and the encoding in which it meets the other side.
-    pub read_as: Kind,
+    pub reading: Reading,
+    /// The one in which it meets the other side.
     pub encoding: Kind,
-    pub trim: bool,
-    pub ignore_case: bool,
-    pub timezone: Option<Tz>,
+    pub matching: Matching,
+    /// Whether spaces at the end of a text count for nothing, because one side is a CHAR.
+    pub is_padded: bool,
+    /// Whether it stands under an inequality other than `!=`.
+    pub is_bound: bool,
+    /// Set in the encoding of floats, unless that is only asked whether its own floats are equal.
+    pub inexact: Option<Inexact>,
     pub zones: Zones,
     /// A longer value cannot be read.
     pub most_bytes: usize,
 }
 
-pub fn timezone(options: &KeyOptions) -> Result<Option<Tz>> {
-    let zone = |name: &String| {
-        name.parse().map_err(|_| usage!("--timezone {name:?} is not a zone such as UTC, Europe/Oslo or +02:00"))
-    };
-    options.timezone.as_ref().map(zone).transpose()
-}
-
 impl Operand {
     /// A column that is compared with itself.
-    pub fn alone(fields: &[Field], column: usize, options: &KeyOptions) -> Result<Self> {
-        let field = fields[column].clone();
-        let (read_as, timezone) = (field.kind(), timezone(options)?);
-        let (trim, ignore_case) = (options.trim, options.ignore_case);
-        Ok(Self {
-            column,
-            field,
-            read_as,
-            encoding: read_as.encoding(),
-            trim,
-            ignore_case,
-            timezone,
-            zones: Zones::default(),
-            most_bytes: MOST_KEY_BYTES,
-        })
+    pub fn alone(fields: &[Field], column: usize, matching: Matching) -> Self {
+        Self::reading(Reading::of(&fields[column]), column, matching)
     }
 
-    /// Settles how two columns are compared. A declared type goes for both, and text is read as the other's type.
-    pub fn pair(mut source: Self, mut lookup: Self) -> Result<(Self, Self)> {
-        let declared = |side: &Self| side.field.declared.as_ref().map(|declared| declared.kind);
-        (source.read_as, lookup.read_as) = match (declared(&source), declared(&lookup), source.read_as, lookup.read_as)
-        {
-            (Some(kind), None, ..) | (None, Some(kind), ..) => (kind, kind),
-            (None, None, Kind::Text, kind) | (None, None, kind, Kind::Text) => (kind, kind),
-            (.., a, b) => (a, b),
-        };
-        let (a, b) = (&source.field.name, &lookup.field.name);
-        let Some(encoding) = source.read_as.common(lookup.read_as) else {
-            let (x, y) = (source.read_as.name(), lookup.read_as.name());
+    pub fn reading(reading: Reading, column: usize, matching: Matching) -> Self {
+        Self {
+            column,
+            encoding: reading.kind.encoding(),
+            is_padded: reading.field.is_padded,
+            reading,
+            matching,
+            is_bound: false,
+            inexact: None,
+            zones: Zones::default(),
+            most_bytes: MOST_KEY_BYTES,
+        }
+    }
+
+    pub fn field(&self) -> &Field {
+        &self.reading.field
+    }
+
+    /// What a value is read as.
+    pub fn kind(&self) -> Kind {
+        self.reading.kind
+    }
+
+    /// Settles how two columns are compared under `source OPERATOR lookup`.
+    pub fn pair(mut source: Self, operator: Operator, mut lookup: Self) -> Result<(Self, Self)> {
+        let kinds = [kind_against(source.field(), lookup.field()), kind_against(lookup.field(), source.field())];
+        let names = [&source, &lookup].map(|side| side.field().name.clone());
+        let Some(encoding) = kinds[0].common(kinds[1]) else {
+            let ([a, b], [x, y]) = (&names, kinds.map(Kind::name));
             return Err(usage!(
                 "{a:?} is {x} and {b:?} is {y}, which cannot be compared; give one --type for the pair"
             ));
         };
-        if let [DataType::Timestamp(_, x), DataType::Timestamp(_, y)] =
-            [&source, &lookup].map(|side| side.field.value_type())
-            && x.is_some() != y.is_some()
-            && encoding == Kind::Timestamp
-            && source.timezone.is_none()
+        let is_padded = source.is_padded || lookup.is_padded;
+        // A number between two floats passes `>=` and `<` as the lower of them does, and the others as the higher.
+        let source_takes_lower = matches!(operator, Operator::GreaterOrEqual | Operator::Less);
+        source.zones = lookup.zones.clone();
+        for (side, kind, takes_lower) in
+            [(&mut source, kinds[0], source_takes_lower), (&mut lookup, kinds[1], !source_takes_lower)]
         {
+            side.reading = Reading::new(side.field(), kind);
+            side.encoding = encoding;
+            side.is_padded = is_padded && encoding == Kind::Text;
+            side.is_bound = operator.is_range();
+            side.inexact = match (side.is_bound, takes_lower) {
+                _ if encoding != Kind::Float => None,
+                (false, _) => (side.field().kind() != kind).then_some(Inexact::Unmatched),
+                (true, true) => Some(Inexact::Below),
+                (true, false) => Some(Inexact::Above),
+            };
+            side.note_zoning_of_type();
+        }
+        if source.check_zones().is_err() {
+            let [a, b] = names;
             return Err(usage!(
                 "one of {a:?} and {b:?} has a time zone and the other has none; name that zone with --timezone"
             ));
         }
-        (source.encoding, lookup.encoding, source.zones) = (encoding, encoding, lookup.zones.clone());
         Ok((source, lookup))
     }
 
-    pub fn is_undeclared_text(&self) -> bool {
-        self.read_as == Kind::Text && self.field.declared.is_none()
+    /// A column of timestamps says of what sort they are, even if none of them is ever read.
+    fn note_zoning_of_type(&self) {
+        if let DataType::Timestamp(_, zone) = self.field().value_type()
+            && self.encoding == Kind::Timestamp
+        {
+            self.zones.add(Zones::bit(zone.is_some() || self.matching.timezone.is_some()));
+        }
     }
 
-    pub fn encode(&self, batch: &Batch) -> Result<Encoded> {
-        let (column, mut encoded, mut seen) = (&batch.columns[self.column], Encoded::default(), 0);
-        if !self.encode_native(column, &mut encoded.values, &mut seen)? {
-            for (row, cell) in column.values(&self.field)?.iter().enumerate() {
-                if let Some(cell) = cell
-                    && (cell.len() > self.most_bytes || self.put(encoded.values.open(), cell, &mut seen).is_none())
-                {
-                    encoded.values.truncate(row);
-                    encoded.bad.push((row, self.complaint(cell)));
-                }
-                encoded.values.end_record();
-            }
-        }
-        self.zones.add(seen);
-        self.check_zones().map(|()| encoded)
+    pub fn is_undeclared_text(&self) -> bool {
+        self.kind() == Kind::Text && self.field().declared.is_none()
     }
 
     pub fn check_zones(&self) -> Result<()> {
-        if self.zones.seen() == Zones::BOTH {
-            let name = &self.field.name;
-            return Err(failed!(
-                "comparing {name:?} mixes timestamps that have a time zone with some that have none; name their zone with --timezone"
-            ));
+        if self.zones.seen() != Zones::WITH_OFFSET | Zones::WITHOUT_OFFSET {
+            return Ok(());
         }
-        Ok(())
+        Err(failed!(
+            Data,
+            "comparing {:?} mixes timestamps that have a time zone with some that have none; name their zone with --timezone",
+            self.field().name
+        ))
     }
 
-    /// Encodes typed values without writing them out, where that is simple. Returns whether it did.
-    fn encode_native(&self, column: &Column, values: &mut Records, seen: &mut u8) -> Result<bool> {
-        let data_type = self.field.value_type();
-        let own = self.field.own_kind();
-        if self.field.form != Form::Native
-            || (own.encoding() != self.read_as.encoding() && !(own.is_time() && self.read_as == Kind::Timestamp))
-        {
-            return Ok(false);
-        }
-        let numbers = |to| {
-            Ok::<_, crate::Error>(arrow_cast::cast(&arrow_cast::cast(&column.array(&self.field)?, data_type)?, to)?)
-        };
-        if own.is_float() {
-            for value in numbers(&DataType::Float64)?.as_primitive::<Float64Type>() {
-                value.inspect(|&value| self.put_float(values.open(), value));
-                values.end_record();
+    pub fn encode(&self, batch: &Batch) -> Result<Encoded> {
+        let cells = self.reading.cells(&batch.columns[self.column])?;
+        let is_plain_text = self.kind() == Kind::Text && !self.matching.trim && !self.matching.ignore_case;
+        let encoded = match self.reading.plain_native() {
+            None if is_plain_text && !self.is_padded => self.encode_each(&cells, |out, cell| {
+                text::put(out, cell);
+                true
+            }),
+            None if self.reading.reads_plain_integers() => {
+                self.encode_each(&cells, |out, cell| number::plain_int(cell).map(|n| number::put_int(out, n)).is_some())
             }
-            return Ok(true);
-        }
-        let (unit, is_zoned) = match data_type {
-            DataType::Timestamp(TimeUnit::Second, zone) => (SECOND, zone.is_some()),
-            DataType::Timestamp(TimeUnit::Millisecond, zone) => (1_000_000, zone.is_some()),
-            DataType::Timestamp(TimeUnit::Microsecond, zone) => (1000, zone.is_some()),
-            DataType::Timestamp(TimeUnit::Nanosecond, zone) => (1, zone.is_some()),
-            DataType::Date32 => (DAY, false),
-            DataType::Date64 => (1_000_000, false),
-            other if other.is_integer() && *other != DataType::UInt64 => (0, false),
-            _ => return Ok(false),
+            Some(Native::Int { bytes }) => self.encode_each(&cells, |out, cell| {
+                Native::Int { bytes }.decode(cell).map(|value| super::put(out, &value, self.encoding)).is_ok()
+            }),
+            _ => self.encode_each(&cells, |_, _| false),
         };
-        for value in numbers(&DataType::Int64)?.as_primitive::<Int64Type>() {
-            match value {
-                Some(value) if unit == 0 => number::put_int(values.open(), value),
-                Some(value) => self.put_moment(
-                    values.open(),
-                    Moment { nanoseconds: i128::from(value) * unit, is_zoned: Some(is_zoned) },
-                    seen,
-                ),
+        self.check_zones()?;
+        Ok(encoded)
+    }
+
+    /// `put_quickly` encodes the commonest cells, and says whether it did.
+    #[inline(always)]
+    fn encode_each(&self, cells: &Cells, put_quickly: impl Fn(&mut Vec<u8>, &[u8]) -> bool) -> Encoded {
+        let mut encoded = Encoded::default();
+        let mut zones_seen = 0;
+        for (row, cell) in cells.iter().enumerate() {
+            match cell {
                 None => {}
+                Some(cell) if cell.len() > self.most_bytes => {
+                    let (name, len) = (&self.field().name, cell.len());
+                    let reason = format!("column {name:?}: a key of {len} bytes is over the limit of 8 KiB");
+                    encoded.bad.push(BadRow { row, reason });
+                }
+                Some(cell) if put_quickly(encoded.values.open(), cell) => {}
+                Some(cell) => self.put(&mut encoded, row, cell, &mut zones_seen),
             }
-            values.end_record();
+            encoded.values.end_record();
         }
-        Ok(true)
+        self.zones.add(zones_seen);
+        encoded
     }
 
-    /// Appends nothing for a value that is only white space, which is null unless it is text.
-    #[inline]
-    fn put(&self, out: &mut Vec<u8>, cell: &[u8], seen: &mut u8) -> Option<()> {
-        if self.read_as == Kind::Text && !self.trim && !self.ignore_case {
-            text::put(out, cell);
-            return Some(());
+    #[inline(never)]
+    fn put(&self, encoded: &mut Encoded, row: usize, cell: &[u8], zones_seen: &mut u8) {
+        let out = encoded.values.open();
+        match self.reading.value(cell) {
+            Ok(Value::Text(text, _)) => self.put_text(out, &text),
+            Ok(value) if self.is_bound && value.is_nan() => encoded.unordered.push(row),
+            Ok(value) => match value.as_moment().filter(|_| self.encoding == Kind::Timestamp) {
+                Some(moment) => {
+                    let moment = self.matching.timezone.map_or(moment, |zone| moment.placed_in(zone));
+                    if !moment.is_infinite() {
+                        *zones_seen |= Zones::bit(moment.offset.is_some());
+                    }
+                    super::put(out, &Value::Timestamp(moment), self.encoding);
+                }
+                None => super::put(out, &value, self.encoding),
+            },
+            Err(Problem::Rounded) if self.put_inexact(out, cell).is_some() => {}
+            Err(problem) => encoded.bad.push(BadRow { row, reason: self.reading.complaint(cell, &problem, None) }),
         }
-        if matches!(self.read_as, Kind::Int | Kind::Decimal)
-            && let Some(value) = number::plain_int(cell)
-        {
-            number::put_int(out, value);
-            return Some(());
-        }
-        let whole = std::str::from_utf8(cell).ok()?;
-        let value = if self.trim || self.read_as != Kind::Text { whole.trim() } else { whole };
-        match self.read_as {
-            _ if value.len() < whole.len() && (value.is_empty() || self.field.is_marker(value.as_bytes())) => {}
-            Kind::Text if self.ignore_case => text::put(out, text::fold_case(value).as_bytes()),
-            Kind::Text => text::put(out, value.as_bytes()),
-            Kind::Int => number::put_int_text(out, &self.with_point(value)?)?,
-            Kind::Decimal => number::put_decimal_text(out, &self.with_point(value)?)?,
-            Kind::Float => self.put_float(out, self.with_point(value)?.parse().ok()?),
-            Kind::Float32 => self.put_float(out, self.with_point(value)?.parse::<f32>().ok()?.into()),
-            Kind::Bool => number::put_int(out, parse_bool(value)?.into()),
-            Kind::Date | Kind::Timestamp => {
-                let format = self.field.declared.as_ref().and_then(|declared| declared.format.as_deref());
-                let moment = Moment::parse(value, format.filter(|_| !self.field.own_kind().is_time()))?;
-                (self.read_as == Kind::Timestamp || moment.nanoseconds % DAY == 0).then_some(())?;
-                self.put_moment(out, moment, seen);
+    }
+
+    /// Appends nothing for a text that is null once it is trimmed.
+    fn put_text(&self, out: &mut Vec<u8>, whole: &str) {
+        let mut text = if self.is_padded { whole.trim_end_matches(' ') } else { whole };
+        if self.matching.trim {
+            text = text.trim();
+            if text.len() < whole.len() && (text.is_empty() || self.field().is_marker(text.as_bytes())) {
+                return;
             }
+        }
+        match self.matching.ignore_case {
+            true => text::put(out, text::fold_case(text).as_bytes()),
+            false => text::put(out, text.as_bytes()),
+        }
+    }
+
+    fn put_inexact(&self, out: &mut Vec<u8>, cell: &[u8]) -> Option<()> {
+        let inexact = self.inexact?;
+        let text = plain_number(std::str::from_utf8(cell).ok()?.trim(), self.field().marks)?;
+        let exact = Decimal::parse(&text)?;
+        let (below, nearest, above) = if self.kind() == Kind::Float32 {
+            let nearest: f32 = text.parse().ok()?;
+            (nearest.next_down().into(), nearest.into(), nearest.next_up().into())
+        } else {
+            let nearest: f64 = text.parse().ok()?;
+            (nearest.next_down(), nearest, nearest.next_up())
+        };
+        let is_above_nearest = Value::Decimal(exact.clone()).order(&Value::Float(nearest), None).ok()?.is_gt();
+        match inexact {
+            Inexact::Unmatched => number::put_between_floats(out, &exact),
+            Inexact::Below => number::put_float(out, if is_above_nearest { nearest } else { below }),
+            Inexact::Above => number::put_float(out, if is_above_nearest { above } else { nearest }),
         }
         Some(())
     }
+}
 
-    /// Where the comma is the decimal mark, a point may group thousands, so it is refused.
-    #[inline]
-    fn with_point<'a>(&self, number: &'a str) -> Option<Cow<'a, str>> {
-        if self.field.decimal_comma {
-            (!number.contains('.')).then(|| number.replace(',', ".").into())
-        } else {
-            Some(number.into())
-        }
-    }
-
-    fn put_float(&self, out: &mut Vec<u8>, value: f64) {
-        if self.encoding == Kind::Float {
-            number::put_float(out, value)
-        } else {
-            number::put_float_as_decimal(out, value)
-        }
-    }
-
-    fn put_moment(&self, out: &mut Vec<u8>, moment: Moment, seen: &mut u8) {
-        if self.encoding == Kind::Date {
-            return number::put_int(out, moment.nanoseconds.div_euclid(DAY) as i64);
-        }
-        let moment = self.timezone.map_or(moment, |zone| moment.in_zone(zone));
-        *seen |= moment.is_zoned.map_or(0, Zones::bit);
-        time::put_nanoseconds(out, moment.nanoseconds);
-    }
-
-    fn complaint(&self, cell: &[u8]) -> String {
-        let (name, kind) = (&self.field.name, self.read_as.name());
-        if cell.len() > MOST_KEY_BYTES {
-            return format!("column {name:?}: a key of {} bytes is over the limit of 8 KiB", cell.len());
-        }
-        let hint = match self.field.declared.as_ref().and_then(|declared| declared.format.as_ref()) {
-            Some(format) => format!(" in the format {format}"),
-            None if self.read_as == Kind::Date && Moment::parse(&String::from_utf8_lossy(cell), None).is_some() => {
-                " (it has a time of day, so compare it as a timestamp)".into()
-            }
-            None if self.read_as.is_time() => {
-                format!(" in ISO 8601 (give a format, as in --type '{name}={kind}:%d/%m/%Y')")
-            }
-            None if self.read_as.is_number() && self.field.decimal_comma && cell.contains(&b'.') => {
-                " under --decimal-comma".into()
-            }
-            None if self.read_as.is_number() && cell.contains(&b',') => " (for 2,5 there is --decimal-comma)".into(),
-            None => " (if it means null, say so with --null)".into(),
-        };
-        format!("column {name:?}: {} is not a valid {kind}{hint}", shown(cell))
+/// What one side's values are read as. A declared type goes for both sides, and text is read as the other side's type.
+fn kind_against(own: &Field, other: &Field) -> Kind {
+    let is_written = own.own_kind() == Kind::Text || own.form == Form::Number;
+    match (&own.declared, &other.declared) {
+        // Written digits mean the float that shows them, in the precision of the floats that they meet.
+        _ if is_written && own.kind() == Kind::Float && other.kind() == Kind::Float32 => Kind::Float32,
+        (Some(_), _) => own.kind(),
+        (None, Some(_)) if other.kind().is_float() && own.kind().is_float() => own.kind(),
+        (None, Some(_)) if other.kind() == Kind::Float32 && !is_written => Kind::Float,
+        (None, Some(_)) => other.kind(),
+        (None, None) if own.kind() == Kind::Text => other.kind(),
+        (None, None) if own.form == Form::Number && other.kind().is_float() => other.kind(),
+        (None, None) => own.kind(),
     }
 }

@@ -1,11 +1,18 @@
 //! A Parquet footer, with the faults that some writers leave in it put right.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
 pub fn read(file: &File) -> Result<ParquetMetaData> {
+    let mut magic = [0; 4];
+    if file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"PARE" {
+        return Err(ParquetError::General(
+            "the file is encrypted; decrypt it with the program that has its key".into(),
+        ));
+    }
     let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
     let given = metadata.file_metadata().clone();
     let groups: Vec<_> = metadata.into_builder().take_row_groups().into_iter().map(mended).collect::<Result<_>>()?;
@@ -17,6 +24,24 @@ pub fn read(file: &File) -> Result<ParquetMetaData> {
         FileMetaData::new(given.version(), rows, writer, pairs, given.schema_descr_ptr(), orders),
         groups,
     ))
+}
+
+/// An encrypted column starts with the length of a page's header. Four bytes of a plain header make a far larger number.
+pub fn check_not_encrypted(file: &File, metadata: &ParquetMetaData, leaf: usize) -> Result<()> {
+    /// From a nonce and a tag alone.
+    const ENCRYPTED_HEADER_BYTES: std::ops::Range<u32> = 28..1 << 16;
+    let Some(chunk) = metadata.row_groups().first().map(|group| group.column(leaf)) else { return Ok(()) };
+    let mut word = [0; 4];
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+    let is_read = chunk.num_values() > 0 && file.read_exact_at(&mut word, start as u64).is_ok();
+    if is_read && ENCRYPTED_HEADER_BYTES.contains(&u32::from_le_bytes(word)) {
+        return Err(ParquetError::General(format!(
+            "the column {} is encrypted; decrypt the file with the program that has its key, \
+             or leave a lookup table's column out with --return",
+            chunk.column_path()
+        )));
+    }
+    Ok(())
 }
 
 fn mended(mut group: RowGroupMetaData) -> Result<RowGroupMetaData> {

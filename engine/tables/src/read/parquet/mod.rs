@@ -15,19 +15,19 @@ use page_header::PageHeader;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Encoding, Type};
-use parquet::column::page::{Page, PageReader};
+
 use parquet::data_type::ByteArrayType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
-use parquet::file::serialized_reader::SerializedPageReader;
+
 pub use types::with_wide_keys;
 
 use super::Reader;
 use super::ahead::Ahead;
-use super::columnar::{guarded, slices};
+use super::columnar::{annotated, guarded, slices};
 use crate::Result;
 use crate::budget::{Budget, Portion};
-use crate::error::{Doing, usage};
+use crate::error::{Doing, failed};
 
 /// The most that reading one column takes, in any row group.
 #[derive(Clone, Copy, Default)]
@@ -90,16 +90,8 @@ fn longest_hidden_value(file: &Arc<File>, chunk: &ColumnChunkMetaData, rows: usi
     }
     if uses(&[Encoding::DELTA_BYTE_ARRAY]) {
         types::each_value::<ByteArrayType>(file, chunk, (rows, 4), |value| longest = longest.max(value.len()))?;
-    } else if uses(&[Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY])
-        && let Some(Page::DictionaryPage { buf, .. }) =
-            SerializedPageReader::new(file.clone(), chunk, rows, None)?.get_next_page()?
-    {
-        let mut rest = &buf[..];
-        while let Some((len, after)) =
-            rest.split_first_chunk().map(|(len, after)| (u32::from_le_bytes(*len) as usize, after))
-        {
-            (longest, rest) = (longest.max(len), after.get(len..).unwrap_or_default());
-        }
+    } else {
+        types::each_in_dictionary(file, chunk, |value| longest = longest.max(value.len()))?;
     }
     Ok(longest)
 }
@@ -168,7 +160,9 @@ pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
 
     let pages = Arc::new(headers.into_inner());
     let chosen = guarded(name, || types::choose(&pages, metadata.clone()))?;
-    let (fields, builder) = (types::fields(&chosen), ParquetRecordBatchReaderBuilder::new_with_metadata(file, chosen));
+    let fields = guarded(name, || types::fields(&pages, &chosen))?;
+    let schema = chosen.schema().clone();
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, chosen);
     let (name, width, rows) = (name.to_owned(), fields.len(), metadata.file_metadata().num_rows().max(0) as u64);
     let reader = Reader::new(name.clone(), fields, move |columns| {
         let columns = Vec::from_iter(std::collections::BTreeSet::from_iter(columns.iter().copied()));
@@ -177,15 +171,19 @@ pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
         let needed = Demand::total(leaves.iter().map(|leaf| leaf.1));
         if needed > reserved {
             let (needed, reserved) = (ByteSize(needed as u64), ByteSize(reserved as u64));
-            return Err(usage!(
+            return Err(failed!(
+                Memory,
                 "the pages of {name} need {needed} to be read, and --memory leaves {reserved}; raise it, or write the file with smaller pages"
             ));
         }
-        guarded(&name, || leaves.iter().try_for_each(|leaf| types::check_no_months(&pages, &metadata, leaf.0)))?;
+        for &(leaf, _) in &leaves {
+            guarded(&name, || footer::check_not_encrypted(&pages, &metadata, leaf))?;
+            guarded(&name, || types::check_no_months(&pages, &metadata, leaf))?;
+        }
         let batch_rows = guarded(&name, || batch_rows(&pages, &metadata, &leaves, portion))?;
         let batches = guarded(&name, || builder.with_projection(mask).with_batch_size(batch_rows).build())?;
         Ok(slices(name, Box::new(counted(batches, rows)), columns, width, portion, ahead))
     });
     let bytes = bytes.max(rows.saturating_mul(8 * width as u64)).saturating_mul(3) / 2;
-    Ok(Reader { rows: Some(rows), bytes: Some(bytes), ..reader })
+    Ok(annotated(Reader { rows: Some(rows), bytes: Some(bytes), ..reader }, &schema))
 }

@@ -1,0 +1,130 @@
+//! Making a run's work last, and finishing what an interrupted run of the same command began.
+
+use lookaside_store::Reservation;
+
+use super::plan::Stage;
+use super::{Context, Job, Step};
+use crate::error::{Doing, failed};
+use crate::table::fingerprint;
+use crate::upsert::RunIdentity;
+use crate::write::Sink;
+use crate::{Result, Table, upsert};
+
+/// `None` if the source cannot be read again, so that no run is the same as an earlier one.
+pub fn run_identity(job: &Job) -> Option<RunIdentity> {
+    let state_of = |table: &Table| match table {
+        Table::File(path) => fingerprint(&path.metadata().ok()?),
+        Table::Standard => fingerprint(&std::fs::metadata("/proc/self/fd/0").ok()?),
+        _ => None,
+    };
+    let tables = job.lookups().map(|lookup| &lookup.table);
+    let states: Vec<_> = std::iter::once(&job.source).chain(tables).map(state_of).collect();
+    let is_stored = job.source.is_database() || matches!(job.source, Table::Cache(_));
+    if (states[0].is_none() && !is_stored) || !job.steps.iter().any(|step| matches!(step, Step::Upsert(_))) {
+        return None;
+    }
+    let Job { output, read, source_options, steps, .. } = job;
+    let command = format!("{states:?} {} {output:?} {read:?} {source_options:?} {steps:?}", job.source.identity());
+    Some(RunIdentity {
+        hash: format!("{:032x}", xxhash_rust::xxh3::xxh3_128(command.as_bytes())),
+        covers_inputs: states.iter().all(Option::is_some),
+    })
+}
+
+/// All that a run writes to.
+pub struct Destinations<'a> {
+    pub stages: &'a [Stage],
+    pub output: &'a dyn Sink,
+    pub context: &'a Context<'a>,
+}
+
+impl Destinations<'_> {
+    pub fn upserts(&self) -> impl Iterator<Item = &upsert::Stage> {
+        self.stages.iter().filter_map(|stage| if let Stage::Upsert(stage) = stage { Some(&**stage) } else { None })
+    }
+
+    fn rejects(&self) -> impl Iterator<Item = &dyn Sink> {
+        self.stages.iter().filter_map(Stage::rejects).map(|rejects| &*rejects.0)
+    }
+
+    /// Whether an upsert commits to something that outlives the run.
+    fn is_lasting(&self) -> bool {
+        self.upserts().any(|stage| stage.note_path().is_some())
+    }
+
+    /// For a run that fails because of the very rows that they list.
+    pub fn publish_rejects(&self) -> Result<()> {
+        self.rejects().try_for_each(|sink| sink.finish(false).and_then(|()| sink.publish()))
+    }
+
+    /// All that can fail comes first. Then the files get their names, and last the targets and caches commit.
+    pub fn commit(&self) -> Result<()> {
+        let sinks: Vec<&dyn Sink> = self.rejects().chain([self.output]).collect();
+        sinks.iter().try_for_each(|sink| sink.finish(self.is_lasting()))?;
+        self.upserts().try_for_each(|stage| stage.prepare())?;
+        self.upserts().try_for_each(|stage| stage.announce(self.context.budget))?;
+        sinks.iter().try_for_each(|sink| sink.publish())?;
+        self.upserts().try_for_each(|stage| stage.commit())
+    }
+
+    /// Finishes an interrupted run whose inputs are known to be unchanged, without reading them.
+    pub fn complete(&self, shares: Vec<Reservation>) -> Result<()> {
+        for (stage, memory) in self.upserts().zip(shares) {
+            if !stage.has_landed() && stage.note_path().is_some() {
+                return Err(failed!(
+                    Data,
+                    "an interrupted run of this job committed some of its dynamic lookups, but not {:?}; \
+                     run that one in a job of its own",
+                    stage.name
+                ));
+            }
+            stage.resume();
+            if stage.cache_lags() {
+                stage.open(memory, self.context)?;
+                stage.prepare()?;
+                stage.commit()?;
+            }
+        }
+        self.note_completion();
+        Ok(())
+    }
+
+    /// Finishes an interrupted run whose rows have turned out to be the same as this one's. Its output stays, since
+    /// this one's would show every row as unchanged.
+    pub fn complete_after_pass(&self) -> Result<()> {
+        for stage in self.upserts() {
+            stage.resume();
+            stage.prepare()?;
+            stage.commit()?;
+        }
+        self.note_completion();
+        Ok(())
+    }
+
+    fn note_completion(&self) {
+        let note =
+            "an interrupted run of this command had committed and written its output, so no row was applied again";
+        self.context.note(note.into());
+    }
+
+    /// Tells the output that the job will not be run again, and lets go of the stores.
+    pub fn settle(&self) -> Result<()> {
+        if self.is_lasting() {
+            self.output.settle()?;
+        }
+        self.upserts().for_each(upsert::Stage::close);
+        Ok(())
+    }
+}
+
+/// The very last step: after it, the same command is a new run.
+pub fn forget_run(stages: &[Stage]) -> Result<()> {
+    for stage in stages {
+        if let Stage::Upsert(stage) = stage
+            && let Some(path) = stage.note_path()
+        {
+            std::fs::remove_file(&path).doing("remove", path.display())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Where each declared type of the stream's columns is checked.
+//!
+//! A column is checked as soon as it has its type, with two exceptions. One that a lookup compares is left to that
+//! lookup, whose `when` and `on-bad-row` then apply. And one that a later step replaces is checked in its new values.
+
+use crate::convert::Checks;
+use crate::types::Field;
+
+struct Declaration {
+    /// The stage on whose entry it is checked.
+    stage: usize,
+    column: usize,
+    field: Field,
+}
+
+#[derive(Default)]
+pub struct Declarations {
+    /// Those that a later step may still take over.
+    open: Vec<Declaration>,
+    settled: Vec<Declaration>,
+    /// The types that single steps gave. Later steps do not see them, and the output does.
+    for_output: Vec<(usize, Field)>,
+}
+
+impl Declarations {
+    pub fn check(&mut self, stage: usize, column: usize, field: &Field) {
+        if field.needs_checking() {
+            self.open.push(Declaration { stage, column, field: field.clone() });
+        }
+    }
+
+    pub fn declared_by_step(&mut self, stage: usize, column: usize, field: &Field) {
+        self.check(stage, column, field);
+        self.for_output.push((column, field.clone()));
+    }
+
+    /// A lookup reads the column as this field. Its own type takes the place of any other.
+    pub fn compared(&mut self, column: usize, field: &Field) {
+        self.open.retain(|open| open.column != column || field.declared.is_none());
+    }
+
+    /// An upsert keeps every column as it now is, so none can be left to a later step.
+    pub fn stored(&mut self) {
+        self.settled.append(&mut self.open);
+    }
+
+    /// A step before `stage` has added the column, or replaced it.
+    pub fn computed(&mut self, stage: usize, column: usize, field: &Field) {
+        self.open.retain(|open| open.column != column);
+        self.for_output.retain(|(own, _)| *own != column);
+        self.check(stage, column, field);
+    }
+
+    /// Gives the output's fields their types, and returns the checks for each stage and then for the output.
+    pub fn finish(self, stages: usize, output: &mut [Field]) -> Vec<Checks> {
+        for (column, field) in self.for_output {
+            output[column].declared = field.declared;
+        }
+        let mut checks = vec![Checks::default(); stages + 1];
+        for Declaration { stage, column, field } in self.settled.into_iter().chain(self.open) {
+            checks[stage].push(column, &field);
+        }
+        checks
+    }
+}
