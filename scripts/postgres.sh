@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Starts a private PostgreSQL server on loopback, sets POSTGRES_URL, and stops the server when the shell exits.
+# POSTGRES_BIN may name the folder of the programs to use.
 start_postgres() {
     local bin port password as=()
-    bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+    bin=${POSTGRES_BIN:-$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
     [[ -x $bin/initdb ]] || bin=$(dirname "$(command -v initdb)")
     postgres_dir=$(mktemp -d /tmp/lookaside-postgres.XXXXXX)
     password=secret$RANDOM$RANDOM

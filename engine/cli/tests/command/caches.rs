@@ -179,3 +179,21 @@ fn caches_of_format_one_open_whole_and_other_files_are_left_alone() {
         assert!(std::fs::read(scratch.path("caches/static.idx")).unwrap() == contents);
     }
 }
+
+/// This cache was saved when a UUID, bytes and a time of day were keys by their text.
+#[test]
+fn a_dynamic_cache_whose_key_is_now_read_more_exactly_keeps_its_rows() {
+    let (scratch, fixtures) = (Scratch::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1"));
+    scratch.shell(&format!("cp -r {fixtures} caches")).ok();
+    scratch.python(
+        "import datetime, uuid
+         ids = pa.array([uuid.UUID(int=n).bytes for n in (2, 3)], pa.uuid())
+         pq.write_table(pa.table({'k': ids, 'b': [b'\\2', b'\\3'], 't': [datetime.time(10, 0, 0, 500000)] * 2, 'v': ['b', 'c']}), 's.parquet')",
+    );
+    let first = || scratch.run("get kinds 00000000-0000-0000-0000-000000000001 01 10:00:00.500").ok();
+    let before = first();
+    let output = scratch.run("upsert s.parquet --key k b t --sequence sk --cache kinds").ok();
+    assert_eq!(Vec::from_iter(output.lines().skip(1).map(|line| &line[line.len() - 5..])), ["b,2,0", "c,3,1"]);
+    assert!(before.ends_with(",a\n") && first() == before);
+    scratch.run("cache remove kinds").says(2, &["--discard-upserts"]);
+}

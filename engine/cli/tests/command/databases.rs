@@ -1,43 +1,7 @@
 //! SQLite, and the real PostgreSQL server that `LOOKASIDE_TEST_POSTGRES` names.
 
-use crate::scratch::{Scratch, setting};
-
-struct Database {
-    scratch: Scratch,
-    url: String,
-    is_postgres: bool,
-}
-
-impl Database {
-    /// An empty database of each kind.
-    fn each(name: &str) -> Vec<Self> {
-        let postgres = setting("LOOKASIDE_TEST_POSTGRES").map(|server| {
-            let mut client = postgres::Client::connect(&format!("{server}/postgres"), postgres::NoTls).unwrap();
-            [format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"), format!("CREATE DATABASE {name}")]
-                .iter()
-                .for_each(|sql| client.batch_execute(sql).unwrap());
-            format!("{server}/{name}")
-        });
-        ["sqlite:d.db".to_owned()]
-            .into_iter()
-            .chain(postgres)
-            .map(|url| Self { scratch: Scratch::new(), is_postgres: url.starts_with("post"), url })
-            .collect()
-    }
-
-    fn execute(&self, sql: &str) {
-        if self.is_postgres {
-            postgres::Client::connect(&self.url, postgres::NoTls).unwrap().batch_execute(sql).unwrap();
-        } else {
-            rusqlite::Connection::open(self.scratch.path("d.db")).unwrap().execute_batch(sql).unwrap();
-        }
-    }
-
-    fn dump(&self, query: &str) -> String {
-        self.scratch.write("dump.toml", format!("source = '{}'\nsource-sql = '{query}'", self.url));
-        self.scratch.run("run dump.toml").ok()
-    }
-}
+use crate::database::Database;
+use crate::scratch::Scratch;
 
 #[test]
 fn every_mode_gives_the_bytes_that_a_file_gives() {
@@ -70,7 +34,9 @@ fn every_mode_gives_the_bytes_that_a_file_gives() {
         ];
         for condition in conditions.into_iter().chain(database.is_postgres.then_some("at --type at=timestamp")) {
             let options = format!("--on {condition} --return v --on-multiple all");
-            let expected = scratch.run(&format!("join s.csv t.csv {options}")).ok();
+            // In a CHAR, spaces at the end count for nothing.
+            let padded = if database.is_postgres && condition == "pad" { "--trim" } else { "" };
+            let expected = scratch.run(&format!("join s.csv t.csv {options} {padded}")).ok();
             for mode in ["auto", "cached --db-sort all", "uncached", "uncached --batch-size 1"] {
                 assert_eq!(
                     scratch.run(&format!("join s.csv {url} --lookup-table t {options} --mode {mode}")).ok(),
@@ -230,16 +196,18 @@ fn one_sqlite_file_is_read_and_written_and_cannot_quietly_alter_keys() {
 
 #[test]
 fn a_target_gets_the_value_that_the_options_describe_and_no_key_twice() {
-    for database in Database::each("spelling").into_iter().filter(|database| database.is_postgres) {
+    if let Some(database) = Database::postgres("spelling") {
         database.execute("CREATE TABLE t (k numeric(9, 2), d date, at timestamptz)");
         let upsert = |options: &str| {
             database.scratch.run(&format!("upsert s.csv --key k --target {} --target-table t {options}", database.url))
         };
         database.scratch.write("s.csv", "k;d;at\n1,005;03/04/2024;2024-01-01 12:00\n");
-        upsert("--decimal-comma").says(1, &["03/04/2024"]);
+        upsert("--decimal-comma").says(1, &["line 2"]);
         let options = "--decimal-comma --type d=date:%d/%m/%Y --timezone Europe/Oslo";
-        upsert(options).ok();
-        upsert(options).says(1, &["round"]);
+        upsert(options).says(1, &["1,005", "rounded"]);
+        database.scratch.write("s.csv", "k;d;at\n1,01;03/04/2024;2024-01-01 12:00\n");
+        upsert(options).says(0, &["1 inserted"]);
+        upsert(options).says(0, &["1 unchanged"]);
         assert_eq!(
             database.dump("SELECT k, d, extract(epoch FROM at)::int AS s FROM t"),
             "k,d,s\n1.01,2024-04-03,1704106800\n"
@@ -298,7 +266,7 @@ fn a_version_query_of_any_length_sees_a_change() {
 
 #[test]
 fn postgres_names_that_differ_and_names_that_do_not() {
-    for database in Database::each("schemas").into_iter().filter(|database| database.is_postgres) {
+    if let Some(database) = Database::postgres("schemas") {
         let (scratch, url) = (&database.scratch, &database.url);
         database.execute(
             "CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.t AS SELECT 1 k, 'a' v; CREATE TABLE b.t AS SELECT 1 k, 'b' v;
@@ -384,7 +352,7 @@ fn sqlite_keeps_values_order_and_text_whole_or_says_why_not() {
 
 #[test]
 fn postgres_tables_and_settings_that_are_out_of_the_ordinary() {
-    for database in Database::each("unusual").into_iter().filter(|database| database.is_postgres) {
+    if let Some(database) = Database::postgres("unusual") {
         let (scratch, url) = (&database.scratch, &database.url);
         database.execute("CREATE TABLE t (sk int GENERATED ALWAYS AS IDENTITY, k text)");
         database.execute("ALTER DATABASE unusual SET default_transaction_isolation = 'repeatable read'");

@@ -37,7 +37,7 @@ fn what_is_ambiguous_is_refused_with_its_cause() {
     let scratch = Scratch::with(&[TABLE, ("d.csv", "k,v\n2024-04-03,x\n")]);
     let cases: [(&[u8], &str, &[&str]); 8] = [
         (b"k\n1,x\n", "t.csv", &["line 2", "cells"]),
-        (b"k,n\n1,caf\xe9\n", "t.csv", &["line 2", "--encoding"]),
+        (b"k,n\n1,caf\xe9\n", "t.csv", &["line 2", "--source-encoding"]),
         (b"k,n\n1,\"x\n2,y\n", "t.csv", &["line 2", "never closed"]),
         (b"k,n\n1,\"x\ny\"\n2,\"a\"b\n", "t.csv", &["line 4", "closing quote"]),
         (b"k,n\n1,x,y\n", "t.csv", &["line 2", "3"]),

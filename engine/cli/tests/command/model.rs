@@ -11,7 +11,11 @@ fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
 }
 
+/// Half of these leave the choice of store to the engine, as a user does.
 fn tuning(random: &mut Rng) -> String {
+    if random.bool() {
+        return pick(random, &["", "", "--probe batch", "--threads 1", "--memory 32MiB"]).into();
+    }
     let choices: [&[&str]; 8] = [
         &["--build bulk", "--build insert"],
         &["--probe auto", "--probe row", "--probe batch", "--probe spill"],
@@ -128,6 +132,54 @@ proptest! {
             let flags = format!("{} {}", if ignores { "--ignore-changes a" } else { "" }, if keeps { "--keep-on-null b" } else { "" });
             let output = scratch.run(&format!("upsert s.csv --key k --cache c --sequence sk --old-values --action {action} {flags} {}", tuning(random))).ok();
             prop_assert!(rows(&output).iter().map(|row| &row[3..]).eq(&expected));
+        }
+    }
+}
+
+/// The table's rows are wide, so that it outgrows the lower limit while nested loops are still quick.
+#[test]
+fn hashed_and_partitioned_stores_agree_with_nested_loops() {
+    for seed in 0..8 {
+        let (random, scratch) = (&mut Rng::with_seed(seed), Scratch::new());
+        let kinds = [(); 2].map(|()| pick(random, &["int", "decimal", "float", "date", "timestamp", "text", "long"]));
+        let mut table = |name, header, count, padding: usize| {
+            let values: Vec<_> =
+                (0..count).map(|_| [(); 2].map(|()| (random.u8(..30) > 0).then(|| random.i32(0..90)))).collect();
+            scratch.write_rows(name, header, count, |row| {
+                let [a, b] = [0, 1].map(|column| spelled(random, kinds[column], values[row][column]));
+                format!("{a},{b},{row},{}", "p".repeat(padding))
+            });
+            values
+        };
+        let source = table("s.csv", "a,b,sn,spad", 600, 1);
+        let lookup = table("t.csv", "a,b,tn,tpad", 12_000, 4000);
+        let policy = ["first", "last", "all", "all"][seed as usize % 4];
+        let nulls_match = random.bool();
+        let mut expected = Vec::new();
+        for (number, row) in source.iter().enumerate() {
+            let is_match = |&other: &usize| {
+                (0..2).all(|column| holds("=", row[column], lookup[other][column], nulls_match, false))
+            };
+            let mut matches: Vec<_> = (0..lookup.len()).filter(is_match).map(|other| other.to_string()).collect();
+            match policy {
+                _ if matches.is_empty() => matches.push(String::new()),
+                "first" => matches.truncate(1),
+                "last" => matches = matches.split_off(matches.len() - 1),
+                _ => {}
+            }
+            expected.extend(matches.iter().map(|other| format!("{number} {other}")));
+        }
+        let [a, b] = kinds.map(|kind| kind.replace("long", "text"));
+        let flag = if nulls_match { "--nulls-match" } else { "" };
+        let join =
+            format!("join s.csv t.csv --on a b --type a={a} --type b={b} --on-multiple {policy} {flag} -o o.csv");
+        for (limit, probe) in [("", "batch"), ("--memory 64MiB", "spill")] {
+            let stats = scratch.stats(&format!("{join} {limit}"));
+            let own = &stats["lookups"][0];
+            assert!(own["hashed"] == true && own["probe"] == probe, "seed {seed}: {own}");
+            let found: Vec<_> =
+                rows(&scratch.read("o.csv")).iter().map(|row| format!("{} {}", row[2], row[4])).collect();
+            assert!(found == expected, "seed {seed}: {join} {limit}");
         }
     }
 }

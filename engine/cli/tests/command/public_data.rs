@@ -1,5 +1,7 @@
 //! Public data sets and formats' own test files, in the folder that `LOOKASIDE_TEST_DATA` names.
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use std::fs::File;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
@@ -124,6 +126,15 @@ fn parquet_test_files_keep_their_values_and_types_as_source_and_as_lookup_table(
     assert_eq!(scratch.stats(&format!("join {miscounted} {miscounted} --on id"))["lookups"][0]["hits"], 6);
     for name in names.into_iter().filter(|name| !spark.ends_with(name) && !miscounted.ends_with(name)) {
         let original = read(&format!("d/parquet-testing/data/{name}"));
+        // INT96 is written in microseconds, where the library reads it in nanoseconds.
+        let in_microseconds =
+            |column: &arrow_array::ArrayRef| match column.as_primitive_opt::<TimestampNanosecondType>() {
+                Some(times) if name.starts_with("alltypes") => {
+                    std::sync::Arc::new(times.unary::<_, TimestampMicrosecondType>(|time| time / 1000))
+                }
+                _ => column.clone(),
+            };
+        let as_spark_reads: Vec<_> = original.columns().iter().map(in_microseconds).collect();
         // The rows are numbered, so that each can be looked up.
         let numbers = std::sync::Arc::new(arrow_array::Int64Array::from_iter_values(0..original.num_rows() as i64))
             as arrow_array::ArrayRef;
@@ -145,10 +156,8 @@ fn parquet_test_files_keep_their_values_and_types_as_source_and_as_lookup_table(
             [(&itself[..], 0), (&format!("{itself} --probe spill"), 0), ("keys.csv n.parquet --on row#", 1)]
         {
             scratch.run(&format!("join {arguments} -o o.parquet")).ok();
-            assert!(
-                read("o.parquet").columns()[first..][..original.num_columns()] == *original.columns(),
-                "{name} {arguments}"
-            );
+            let expected = if first == 0 { &as_spark_reads } else { original.columns() };
+            assert!(read("o.parquet").columns()[first..][..original.num_columns()] == *expected, "{name} {arguments}");
         }
         ["csv", "jsonl"]
             .iter()

@@ -93,6 +93,14 @@ impl Scratch {
         Outcome::of(self.command("bash").args(["-o", "pipefail", "-ec", script]))
     }
 
+    /// Runs statements that have `pa` and `pq` from pyarrow, and returns what they print.
+    #[track_caller]
+    pub fn python(&self, statements: &str) -> String {
+        let lines: Vec<_> = statements.lines().map(str::trim_start).collect();
+        let program = format!("import pyarrow as pa, pyarrow.parquet as pq\n{}", lines.join("\n"));
+        Outcome::of(self.command("python3").args(["-c", &program])).ok()
+    }
+
     /// `arguments` are split as a shell would.
     pub fn run(&self, arguments: &str) -> Outcome {
         self.shell(&format!("exec lookaside {arguments}"))
