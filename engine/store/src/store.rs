@@ -141,6 +141,10 @@ impl Store {
         self.memory.bytes()
     }
 
+    pub fn into_memory(self) -> Reservation {
+        self.memory
+    }
+
     /// Takes part of the budget away for good.
     pub(crate) fn give_up(&mut self, bytes: usize) -> Result<Reservation> {
         let part = self.memory.split(bytes);

@@ -88,7 +88,7 @@ fn nested_and_dictionary_values_are_written_as_they_are() {
         Some([Some(f64::NAN)]),
         Some([Some(1.5)]),
     ]))]);
-    assert_eq!(convert(&scratch, "t.arrow", "-").ok(), "v\n[NaN]\n[1.5]\n");
+    assert_eq!(convert(&scratch, "t.arrow", "-").ok(), "v\n\"[\"\"NaN\"\"]\"\n[1.5]\n");
     stream(vec![Arc::new(ListArray::from_iter_primitive::<TimestampMicrosecondType, _, _>([Some([Some(i64::MAX)])]))]);
     convert(&scratch, "t.arrow", "-").says(1, &["column v"]);
     stream(vec![Arc::new(ListArray::from_iter_primitive::<TimestampSecondType, _, _>([Some([Some(1)])]))]);

@@ -64,6 +64,7 @@ fn about_reading_a_value() {
         ("timestamp", "01/02/24 10:00 PM", "--source-type 'k=timestamp:%m/%d/%y %I:%M %p'", "2024-01-02 22:00"),
         ("timestamp", "1604193000000", "--source-type k=timestamp:epoch-ms", "2020-11-01T01:10:00Z"),
         ("time", "10:00 PM", "--source-type 'k=time:%I:%M %p'", "22:00"),
+        ("int", "1e3", "--source-type k=decimal", "1000"),
         ("int", "N/A", "--source-null N/A", ""),
     ];
     for (kind, written, hint, plain) in cases {

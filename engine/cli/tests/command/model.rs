@@ -143,8 +143,10 @@ fn hashed_and_partitioned_stores_agree_with_nested_loops() {
         let (random, scratch) = (&mut Rng::with_seed(seed), Scratch::new());
         let kinds = [(); 2].map(|()| pick(random, &["int", "decimal", "float", "date", "timestamp", "text", "long"]));
         let mut table = |name, header, count, padding: usize| {
-            let values: Vec<_> =
+            let mut values: Vec<_> =
                 (0..count).map(|_| [(); 2].map(|()| (random.u8(..30) > 0).then(|| random.i32(0..90)))).collect();
+            // Rows that start in order would go straight into a tree.
+            values[..2].copy_from_slice(&[[Some(1); 2], [Some(0); 2]]);
             scratch.write_rows(name, header, count, |row| {
                 let [a, b] = [0, 1].map(|column| spelled(random, kinds[column], values[row][column]));
                 format!("{a},{b},{row},{}", "p".repeat(padding))

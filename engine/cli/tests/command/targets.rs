@@ -212,3 +212,29 @@ fn nothing_leaks_to_other_clients_of_a_pooler() {
     pooler.wait().unwrap();
     assert_eq!(outcome.ok(), "04.03.2024|0|1\nk,sk\n2024-03-04,1\nk,sk\n2024-03-04,1\n04.03.2024|0|1\n");
 }
+
+#[test]
+fn a_rerun_on_the_same_rows_in_the_same_order_changes_nothing() {
+    let database = Database::sqlite();
+    database.execute("CREATE TABLE t (k, v, prev); INSERT INTO t VALUES ('a', '0', 'x')");
+    let feed = |rows: &str| {
+        let feed = rusqlite::Connection::open(database.scratch.path("feed.db")).unwrap();
+        feed.execute_batch(&format!(
+            "DROP TABLE IF EXISTS f; CREATE TABLE f (k, v, prev); INSERT INTO f VALUES {rows}"
+        ))
+        .unwrap();
+    };
+    let upsert = "upsert sqlite:feed.db --source-table f --key k --update-when 'prev = old.v' --target sqlite:d.db --target-table t --cache c -o o.csv";
+    let state = || database.rows("SELECT v FROM t") + &database.run("get c a").ok() + &database.scratch.read("o.csv");
+    feed("('a', '2', '1'), ('a', '1', '0')");
+    let reset = || {
+        database.scratch.shell("rm -rf caches o.csv").ok();
+        database.execute("UPDATE t SET v = '0', prev = 'x'");
+    };
+    crate::crashes::at_every_step(&database.scratch, reset, upsert, state);
+    reset();
+    database.run(&format!("{upsert} --stats /dev/full")).says(1, &["No space"]);
+    feed("('a', '1', '0'), ('a', '2', '1')");
+    database.run(upsert).says(0, &["1 updated"]);
+    assert_eq!(database.rows("SELECT v FROM t"), "2\n");
+}

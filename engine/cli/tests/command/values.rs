@@ -72,6 +72,11 @@ fn postgres_is_left_nothing_to_guess_at_or_round() {
             (uuid, "uuid", "", Ok(&uuid.to_lowercase())),
             ("{\"b\":1,\"a\":1.0}", "jsonb", "", Ok("{\"a\": 1.0, \"b\": 1}")),
             ("90 minutes", "interval", "", Ok("01:30:00")),
+            ("1.2345678 seconds", "interval", "", Err("rounded")),
+            ("08:00", "timetz", "", Err("guessed")),
+            ("2024-03-31 02:30", "timestamptz", "--timezone Europe/Oslo", Err("skipped")),
+            ("2150-07-01 12:00", "timestamptz", "--timezone Europe/Oslo", Ok("2150-07-01 10:00:00+00")),
+            ("2024-01-01 10:00:00.0000000001", "timestamp", "--type 'v=timestamp:%F %T%.f'", Err("valid")),
             ("yes", "boolean", "", Ok("t")),
             ("sad", "mood", "", Err("mood")),
         ],
@@ -97,6 +102,8 @@ fn sqlite_is_left_nothing_to_convert() {
             ("12E3", "STRING", "", Err("TEXT")),
             ("-007", "STRING", "", Err("TEXT")),
             ("1.10", "STRING", "", Err("TEXT")),
+            ("true", "BOOLEAN", "", Ok("1")),
+            ("banana", "DECIMAL TEXT", "", Err("decimal")),
             ("N1", "STRING", "", Ok("'N1'")),
             ("1.10", "", "", Ok("'1.10'")),
             ("1.10", "NUMERIC", "", Ok("1.1")),
@@ -246,4 +253,79 @@ fn lists_of_categories_from_polars_go_to_arrow() {
             "[['a', 'b'], ['b']]\n"
         );
     }
+}
+
+/// Each night is a value and its options, and then whether that changes what is kept.
+#[test]
+fn later_nights_may_spell_a_value_otherwise() {
+    let oslo = "--type v=timestamptz --timezone Europe/Oslo";
+    let stories: [&[(&str, &str, &str)]; 4] = [
+        &[
+            ("1.000,5", "--type v=decimal --thousands .", "1"),
+            ("1000.50", "", "0"),
+            ("1.000,500", "--thousands .", "0"),
+            ("1.001", "", "2"),
+        ],
+        &[("1", "--type v=decimal", "1"), ("1.000", "", "0"), ("1.000", "--thousands .", "2")],
+        &[("2024-13-02", "--type v=date:%Y-%d-%m", "1"), ("13/02/2024", "--type v=date:%d/%m/%Y", "0")],
+        &[
+            ("2024-07-01 12:30", oslo, "1"),
+            ("2024-07-01T10:30Z", "--type v=timestamptz --timezone UTC", "0"),
+            ("2024-07-01 12:30", "--type v=timestamptz --timezone America/New_York", "2"),
+        ],
+    ];
+    for database in Database::each("nights") {
+        for (number, nights) in stories.iter().enumerate() {
+            for kept in [format!("--cache c{number}"), format!("--target DB --target-table t{number}")] {
+                for (value, options, change) in *nights {
+                    database.scratch.write("s.csv", format!("k,v\n1,\"{value}\"\n"));
+                    let output = database.run(&format!("upsert s.csv --key k {kept} {options}")).ok();
+                    assert!(output.ends_with(&format!(",{change}\n")), "{} {kept} {options}: {output}", database.url);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn reading_options_leave_sqlites_own_values_alone() {
+    let database = Database::sqlite();
+    database.execute("CREATE TABLE m (k, x); INSERT INTO m VALUES ('a', 1.234), ('b', '1.234')");
+    database.scratch.write("s.csv", "k;x;d\na;1,234;2024-04-03\nb;0;2024-13-02\n");
+    let options = "--type x=decimal --type d=date:%Y-%d-%m --thousands . --output-format jsonl";
+    database.run(&format!("upsert s.csv --key d --target DB --target-table t {options}")).ok();
+    for (table, second) in [("m", "1234"), ("t", "0")] {
+        let output = database.run(&format!("join s.csv DB --lookup-table {table} --on k --return x=y {options}")).ok();
+        assert!(output.contains("\"y\":1.234}") && output.ends_with(&format!("\"y\":{second}}}\n")), "{output}");
+    }
+    database.run(&format!("join s.csv DB --lookup-table t --on d --on-miss fail {options}")).ok();
+}
+
+#[test]
+fn a_timestamp_that_differs_from_the_first_is_set_aside_on_any_number_of_threads() {
+    let scratch = Scratch::with(&[("t.csv", "k\n1\n")]);
+    let is_odd = |row| row == 1 || row == 5000;
+    scratch
+        .write_rows("s.csv", "k,at", 60_000, |row| format!("1,2024-01-01 10:00{}", if is_odd(row) { "Z" } else { "" }));
+    for threads in [1, 2, 4] {
+        let options =
+            format!("--type at=timestamp --on-bad-row reject --rejects r.csv -o o.parquet --threads {threads}");
+        scratch.run(&format!("join s.csv t.csv --on k {options}")).says(0, &["2 bad rows"]);
+    }
+}
+
+#[test]
+fn nested_values_are_json_whatever_they_hold() {
+    let scratch = Scratch::with(&[("t.csv", "k\n1\n")]);
+    scratch.python(
+        r#"import duckdb
+           duckdb.sql("COPY (SELECT 1 k, MAP{1: 'a, b', 2: NULL} m, {'x': 'nan'::double, 'y': 0.5::real} s, {'a': [42]}::VARIANT v) TO 's.parquet'")"#,
+    );
+    let expected = r#"{"k":1,"m":{"1":"a, b","2":null},"s":{"x":"NaN","y":0.5},"v":{"a":[42]}}"#;
+    assert_eq!(scratch.run("join s.parquet t.csv --on k --output-format jsonl").ok().trim(), expected);
+    scratch.run("join s.parquet t.csv --on k -o o.parquet").ok();
+    assert_eq!(
+        scratch.python("import duckdb; print(*duckdb.sql(\"SELECT typeof(v) FROM 'o.parquet'\").fetchone())"),
+        "VARIANT\n"
+    );
 }

@@ -94,6 +94,9 @@ impl Keeping {
 
         Some(match () {
             _ if saved.upserts.is_some() => "it was a dynamic cache".into(),
+            _ if saved.typing_edition != Definition::TYPING_EDITION => {
+                "an earlier version read its values otherwise".into()
+            }
             _ if old.table != new.table => format!("it was made from {}", old.table),
             _ if old.reading != new.reading => "the options for reading the table changed".into(),
             _ if old.fingerprint != new.fingerprint => "the table changed".into(),

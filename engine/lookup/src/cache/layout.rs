@@ -52,7 +52,10 @@ pub struct PartSignature {
 impl PartSignature {
     /// Whether the two differ only in how exactly they read the column, so that rows may be moved from one to the other.
     fn is_refined_by(&self, new: &Self) -> bool {
-        let has_new_kind = self.read_as == Kind::Text && matches!(new.read_as, Kind::Uuid | Kind::Binary | Kind::Time);
+        let has_new_kind = matches!(
+            (self.read_as, new.read_as),
+            (Kind::Text, Kind::Uuid | Kind::Binary | Kind::Time) | (Kind::Int | Kind::Float, Kind::Decimal)
+        );
         let is_otherwise_equal = Self { inexact: new.inexact, is_padded: new.is_padded, ..self.clone() } == *new;
         self.column == new.column && (has_new_kind || is_otherwise_equal)
     }
@@ -147,8 +150,11 @@ impl Layout {
     pub fn check_declared_types(&mut self) {
         let compared: Vec<_> =
             self.key[..self.compared].iter().chain(&self.checks).map(|part| part.operand.column).collect();
-        self.type_checks =
-            Checks::new(&self.fields, (0..self.fields.len()).filter(|column| !compared.contains(column)));
+        self.type_checks = Checks::new(
+            &self.fields,
+            (0..self.fields.len())
+                .filter(|&column| !compared.contains(&column) && !self.fields[column].has_plain_spelling),
+        );
     }
 
     /// Whether the equalities make up the whole key.

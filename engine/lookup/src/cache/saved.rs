@@ -11,7 +11,7 @@ use crate::batch::{Batch, CellsBuilder, row};
 use crate::budget::Budget;
 use crate::error::{ErrorKind, FailingAs, failed, usage};
 use crate::read::{Reader, pushed};
-use crate::types::{Declared, Field};
+use crate::types::{Declared, Field, Kind};
 use crate::{Error, Result};
 
 /// Which table a cache was made from, and in what state that was.
@@ -75,6 +75,22 @@ impl Definition {
         }
     }
 
+    /// The first edition took JSON's numbers for floats, and so rounded keys. The rows still have every digit.
+    fn migrate(&mut self) {
+        let is_from_database = !self.provenance.reading.is_empty()
+            && !(self.provenance.reading.contains("\"table\":null")
+                && self.provenance.reading.contains("\"sql\":null"));
+        if self.typing_edition > 0 || is_from_database {
+            return;
+        }
+        for field in &mut self.fields {
+            let is_key = self.signature.key.iter().any(|part| part.column == field.name);
+            if is_key && field.holds_text() && field.own_kind() == Kind::Float && field.declared.is_none() {
+                *field = Field::number(&field.name);
+            }
+        }
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a definition is plain data")
     }
@@ -124,7 +140,7 @@ pub struct Saved {
 impl Saved {
     pub fn of(name: &str, snapshot: Option<Snapshot>) -> Result<Option<Self>> {
         let Some(snapshot) = snapshot else { return Ok(None) };
-        let definition: Definition = serde_json::from_slice(&snapshot.definition()?).failing_as(
+        let mut definition: Definition = serde_json::from_slice(&snapshot.definition()?).failing_as(
             ErrorKind::Data,
             "understand the cache",
             name,
@@ -132,6 +148,7 @@ impl Saved {
         if definition.stored.is_empty() || definition.stored.iter().any(|&column| column >= definition.fields.len()) {
             return Err(failed!(DamagedCache, "the definition of the cache {name:?} is damaged"));
         }
+        definition.migrate();
         Ok(Some(Self { name: name.into(), snapshot, definition: definition.into() }))
     }
 

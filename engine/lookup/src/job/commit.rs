@@ -4,7 +4,7 @@ use lookaside_store::Reservation;
 
 use super::plan::Stage;
 use super::{Context, Job, Step};
-use crate::error::{Doing, failed};
+use crate::error::Doing;
 use crate::table::fingerprint;
 use crate::upsert::RunIdentity;
 use crate::write::Sink;
@@ -67,44 +67,20 @@ impl Destinations<'_> {
         self.upserts().try_for_each(|stage| stage.commit())
     }
 
-    /// Finishes an interrupted run whose inputs are known to be unchanged, without reading them.
-    pub fn complete(&self, shares: Vec<Reservation>) -> Result<()> {
+    /// Finishes an interrupted run that had committed. Only a cache that lags behind its target is left to load.
+    pub fn complete(&self, shares: Vec<Option<Reservation>>) -> Result<()> {
         for (stage, memory) in self.upserts().zip(shares) {
-            if !stage.has_landed() && stage.note_path().is_some() {
-                return Err(failed!(
-                    Data,
-                    "an interrupted run of this job committed some of its dynamic lookups, but not {:?}; \
-                     run that one in a job of its own",
-                    stage.name
-                ));
-            }
             stage.resume();
-            if stage.cache_lags() {
+            if let Some(memory) = memory.filter(|_| stage.cache_lags()) {
                 stage.open(memory, self.context)?;
                 stage.prepare()?;
                 stage.commit()?;
             }
         }
-        self.note_completion();
-        Ok(())
-    }
-
-    /// Finishes an interrupted run whose rows have turned out to be the same as this one's. Its output stays, since
-    /// this one's would show every row as unchanged.
-    pub fn complete_after_pass(&self) -> Result<()> {
-        for stage in self.upserts() {
-            stage.resume();
-            stage.prepare()?;
-            stage.commit()?;
-        }
-        self.note_completion();
-        Ok(())
-    }
-
-    fn note_completion(&self) {
         let note =
             "an interrupted run of this command had committed and written its output, so no row was applied again";
         self.context.note(note.into());
+        Ok(())
     }
 
     /// Tells the output that the job will not be run again, and lets go of the stores.

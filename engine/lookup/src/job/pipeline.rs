@@ -27,14 +27,15 @@ pub struct Pipeline<'a> {
     pub rows_out: AtomicU64,
 }
 
-/// Each stage has a gate for itself and one for its rejects. The sink has the last.
+/// Each stage has a gate for itself and one for its rejects. The sink has the last two: one to write, and one
+/// to be asked which rows it could not hold.
 const GATES_PER_STAGE: usize = 2;
 
 impl Pipeline<'_> {
     /// Returns how long each batch took.
     pub fn pass(&self, pieces: Pieces) -> Result<Histogram<u64>> {
         let context = self.context;
-        let gates = GATES_PER_STAGE * self.stages.len() + 1;
+        let gates = GATES_PER_STAGE * (self.stages.len() + 1);
         let latencies = parking_lot::Mutex::new(Histogram::new(2).expect("two digits are allowed"));
         workers::run(context.budget.threads, gates, pieces, |(): &mut (), piece, turn| {
             let started = Instant::now();
@@ -65,7 +66,8 @@ impl Pipeline<'_> {
                 later.iter().any(|stage| matches!(stage, Stage::Column { replaced, .. } if *replaced == Some(column)))
             };
             let finished: Vec<_> = (0..batch.columns.len()).filter(|&column| !is_replaced(column)).collect();
-            batch.mark_bad(self.sink.bad_rows(&batch, &finished)?);
+            let slot = Slot { turn, gate: GATES_PER_STAGE * self.stages.len() + 1, is_last_part: is_last };
+            batch.mark_bad(self.sink.bad_rows(&batch, &finished, slot)?);
         }
         self.carry(index, batch, Part { turn, gate: GATES_PER_STAGE * index, is_last })
     }

@@ -87,16 +87,23 @@ impl Job {
         self.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(&**lookup) } else { None })
     }
 
-    /// The same job, in which each step that names no zone has the job's.
+    /// The same job, in which each step that names no zone has the job's, and each `timestamptz` knows its zone.
     pub(super) fn with_inherited_timezone(&self) -> Self {
+        fn place<'a>(types: impl IntoIterator<Item = &'a mut TypeOption>, zone: Option<&String>) {
+            for option in types.into_iter().filter(|option| option.declared.is_zoned) {
+                option.declared.zone = zone.cloned();
+            }
+        }
         let mut job = self.clone();
+        place(job.read.types.iter_mut().chain(&mut job.source_options.read.0.types), self.output_timezone());
         for step in &mut job.steps {
-            let own = match step {
-                Step::Lookup(lookup) => &mut lookup.keys.timezone,
-                Step::Upsert(upsert) => &mut upsert.keys.timezone,
+            let (keys, types, table) = match step {
+                Step::Lookup(lookup) => (&mut lookup.keys, &mut lookup.types, &mut lookup.table_options),
+                Step::Upsert(upsert) => (&mut upsert.keys, &mut upsert.types, &mut upsert.table_options),
                 Step::Column { .. } => continue,
             };
-            *own = own.take().or(self.timezone.clone());
+            keys.timezone = keys.timezone.take().or(self.timezone.clone());
+            place(types.iter_mut().chain(&mut table.read.0.types), keys.timezone.as_ref());
         }
         job
     }

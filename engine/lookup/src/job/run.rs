@@ -143,7 +143,7 @@ impl Run<'_> {
         let has_landed = destinations.upserts().any(|stage| stage.has_landed());
         if has_landed && identity.is_some_and(|identity| identity.covers_inputs) {
             drop(source);
-            destinations.complete(shares)?;
+            destinations.complete(shares.into_iter().map(Some).collect())?;
             progress.stats.lookups = destinations.upserts().map(|stage| stage.stats()).collect();
         } else {
             for (stage, memory) in destinations.upserts().zip(shares) {
@@ -189,7 +189,7 @@ impl Run<'_> {
         if !destinations.upserts().next().is_some_and(|first| first.had_these_rows()) {
             return destinations.commit();
         }
-        destinations.complete_after_pass()?;
+        destinations.complete(destinations.upserts().map(|stage| stage.discard_pass()).collect::<Result<_>>()?)?;
         for (own, stage) in stats.lookups.iter_mut().filter(|own| own.is_dynamic).zip(destinations.upserts()) {
             own.counts = stage.stats().counts;
         }

@@ -200,7 +200,7 @@ fn db_columns(table: &DatabaseTable, fields: &[Field]) -> Result<Vec<DbColumn>> 
 
 /// A target's column of text gets the source's values as they are spelled, so it is read as the source is.
 fn adopt_spelling(field: &mut Field, given: &Field, column: &DbColumn) {
-    if field.own_kind() != Kind::Text {
+    if field.own_kind() != Kind::Text || field.has_plain_spelling {
         return;
     }
     field.declared = field.declared.take().or(given.declared.clone());
@@ -209,7 +209,10 @@ fn adopt_spelling(field: &mut Field, given: &Field, column: &DbColumn) {
 
 /// A cache outlives the file that its columns came from, whose first rows or categories need not hold for the next.
 fn make_room(field: &mut Field, given: &Field, is_key: bool) {
-    field.categories = None;
+    field.categories.take_if(|own| Some(&*own) != given.categories.as_ref());
+    if !is_key && field.own_kind() == Kind::Text && given.declared.as_ref().is_some_and(|own| own.kind == Kind::Text) {
+        field.declared.clone_from(&given.declared);
+    }
     let is_guessed_number = field.holds_text() && matches!(field.data_type, DataType::Int64 | DataType::Float64);
     if !is_key && is_guessed_number && given.own_kind().is_number() && given.own_kind() != field.own_kind() {
         *field = Field { declared: field.declared.clone(), ..Field::number(&field.name) };

@@ -10,6 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use lookaside_store::Reservation;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
@@ -101,6 +102,16 @@ impl Stage {
             state.stats.counts = landed.counts;
             state.restart.own = landed.clone();
         }
+    }
+
+    /// Undoes a pass that was made only to see its rows. Returns the memory with which to open the stage again.
+    pub fn discard_pass(&self) -> Result<Option<Reservation>> {
+        let state = &mut *self.state.lock();
+        let Some((target, store)) = state.target.as_mut().zip(state.store.take()) else { return Ok(None) };
+        target.discard_changes();
+        state.highest = target.highest;
+        state.from = Some(target.reader()?);
+        Ok(Some(store.into_memory()))
     }
 
     /// Whether the cache must still be loaded from a target that committed without it.

@@ -51,7 +51,7 @@ impl Stage {
     /// Applies a batch in its turn, and passes it on with the added columns, in one or more parts.
     pub fn process(&self, batch: Batch, part: Part, context: &Context, emit: Emit) -> Result<()> {
         if let Some(digest) = self.digest.get() {
-            digest.fetch_add(batch.digest()?, Relaxed);
+            digest.fetch_add(batch.ordered_digest()?, Relaxed);
         }
         let all_rows = batch.len();
         let rows = self.good_rows(batch, part, context)?;

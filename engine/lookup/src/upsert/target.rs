@@ -23,6 +23,7 @@ const FINAL: &str = "lookaside_final";
 
 pub struct Target {
     pub table: Arc<DatabaseTable>,
+    input: Input,
     /// From the marker that the last run left.
     pub token: String,
     pub highest: i64,
@@ -94,10 +95,9 @@ impl Target {
         );
         let marker = table.connection.lock().answer(&query, 2)?;
         let cell = |at: usize| marker.get(at).cloned().flatten().unwrap_or_default();
-        let mut reader = table.clone().reader();
-        input.describe(&mut reader.fields)?;
         let target = Self {
             table,
+            input: input.clone(),
             token: cell(0),
             highest: cell(1).parse().unwrap_or(0),
             sequence: None,
@@ -107,7 +107,21 @@ impl Target {
             staged: 0,
             inserts: 0,
         };
+        let reader = target.reader()?;
         Ok((target, reader))
+    }
+
+    /// The rows as they were before this run.
+    pub fn reader(&self) -> Result<Reader> {
+        let mut reader = self.table.clone().reader();
+        self.input.describe(&mut reader.fields)?;
+        Ok(reader)
+    }
+
+    /// Leaves out the changes that have been staged.
+    pub fn discard_changes(&mut self) {
+        self.staged = 0;
+        self.inserts = 0;
     }
 
     pub fn start(&mut self, roles: Roles) -> Result<()> {

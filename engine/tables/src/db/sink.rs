@@ -133,7 +133,7 @@ impl Sink for TableSink {
         slot.in_order(|| self.to.connection.lock().insert(table, &self.columns, &stored, &self.origin))
     }
 
-    fn bad_rows(&self, batch: &Batch, columns: &[usize]) -> Result<Vec<BadRow>> {
+    fn bad_rows(&self, batch: &Batch, columns: &[usize], _slot: Slot) -> Result<Vec<BadRow>> {
         let mut bad = Vec::new();
         for &column in columns {
             bad.extend(self.storings[column].apply(&batch.columns[column], &self.to.connection)?.bad);

@@ -122,6 +122,7 @@ impl Input {
         for field in fields.iter_mut() {
             field.role = Some(self.role);
             let markers = match field.own_kind() {
+                Kind::Text if field.has_plain_spelling => self.options.null.clone(),
                 Kind::Text if field.holds_text() => {
                     field.marks.decimal_comma |= marks.decimal_comma;
                     field.marks.thousands = marks.thousands.or(field.marks.thousands);

@@ -41,7 +41,7 @@ impl Sink for CallerSink<'_> {
         })
     }
 
-    fn bad_rows(&self, batch: &Batch, columns: &[usize]) -> Result<Vec<BadRow>> {
+    fn bad_rows(&self, batch: &Batch, columns: &[usize], _slot: Slot) -> Result<Vec<BadRow>> {
         self.arranging.bad_rows(batch, columns)
     }
 

@@ -53,7 +53,7 @@ impl Sink for Ipc {
         slot.in_order(|| self.writer.lock().write(&batch).map_err(|error| self.error(error)))
     }
 
-    fn bad_rows(&self, batch: &Batch, columns: &[usize]) -> Result<Vec<BadRow>> {
+    fn bad_rows(&self, batch: &Batch, columns: &[usize], _slot: Slot) -> Result<Vec<BadRow>> {
         self.arranging.bad_rows(batch, columns)
     }
 

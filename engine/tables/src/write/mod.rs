@@ -52,7 +52,8 @@ pub trait Sink: Send + Sync {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()>;
 
     /// The rows that have a value in one of `columns` which the output cannot hold. The batch may lack later columns.
-    fn bad_rows(&self, _batch: &Batch, _columns: &[usize]) -> Result<Vec<BadRow>> {
+    /// `slot` is at another gate than that of `write`.
+    fn bad_rows(&self, _batch: &Batch, _columns: &[usize], _slot: Slot) -> Result<Vec<BadRow>> {
         Ok(Vec::new())
     }
 

@@ -76,12 +76,17 @@ pub fn once_typed<'a>(contents: &Contents, open: Open<'a>) -> Result<Box<dyn Sin
     if typing.is_settled() {
         return open(contents, &typing.fields());
     }
-    let waiting = Waiting { contents: contents.clone(), typing, open, batches: Vec::new(), bytes: 0 };
-    Ok(Box::new(Settling { waiting: Mutex::new(Some(waiting)), sink: OnceLock::new() }))
+    let screening = Mutex::new(typing.clone());
+    let waiting = Waiting { typing, open, batches: Vec::new(), bytes: 0 };
+    Ok(Box::new(Settling {
+        contents: contents.clone(),
+        screening,
+        waiting: Mutex::new(Some(waiting)),
+        sink: OnceLock::new(),
+    }))
 }
 
 struct Waiting<'a> {
-    contents: Contents,
     typing: Typing,
     open: Open<'a>,
     /// Encoded, so that they keep no larger buffer alive.
@@ -90,6 +95,9 @@ struct Waiting<'a> {
 }
 
 struct Settling<'a> {
+    contents: Contents,
+    /// The types by the rows that are asked about, which come sooner than those that are written.
+    screening: Mutex<Typing>,
     waiting: Mutex<Option<Waiting<'a>>>,
     /// Set once the batches that waited have been written.
     sink: OnceLock<Box<dyn Sink + 'a>>,
@@ -97,8 +105,8 @@ struct Settling<'a> {
 
 impl Settling<'_> {
     fn stop_waiting(&self) -> Result<()> {
-        let Some(Waiting { contents, typing, open, batches, .. }) = self.waiting.lock().take() else { return Ok(()) };
-        let (sink, mut batches) = (open(&contents, &typing.fields())?, batches.into_iter());
+        let Some(Waiting { typing, open, batches, .. }) = self.waiting.lock().take() else { return Ok(()) };
+        let (sink, mut batches) = (open(&self.contents, &typing.fields())?, batches.into_iter());
         let write = |(): &mut (), bytes, turn: &workers::Turn| {
             sink.write(&Batch::decode(bytes), Slot { turn, gate: 0, is_last_part: true })
         };
@@ -135,8 +143,13 @@ impl Sink for Settling<'_> {
         }
     }
 
-    fn bad_rows(&self, batch: &Batch, columns: &[usize]) -> Result<Vec<BadRow>> {
-        self.sink.get().map_or(Ok(Vec::new()), |sink| sink.bad_rows(batch, columns))
+    fn bad_rows(&self, batch: &Batch, columns: &[usize], slot: Slot) -> Result<Vec<BadRow>> {
+        let typed = slot.in_order(|| {
+            let mut screening = self.screening.lock();
+            screening.observe(batch)?;
+            Ok(screening.fields())
+        })?;
+        ToArrow::new(&self.contents.fields, &typed, self.contents.zone).bad_rows(batch, columns)
     }
 
     fn finish(&self, durable: bool) -> Result<()> {

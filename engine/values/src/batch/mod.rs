@@ -5,6 +5,7 @@ mod cells;
 mod column;
 pub mod mixed;
 mod native;
+mod nested;
 pub mod row;
 mod text;
 
@@ -134,6 +135,17 @@ impl Batch {
     pub fn digest(&self) -> Result<u64> {
         let mut digest = 0u64;
         self.each_row(|row| digest = digest.wrapping_add(xxhash_rust::xxh3::xxh3_64(row)))?;
+        Ok(digest)
+    }
+
+    /// The same, but it depends on each row's line too, and so on their order.
+    pub fn ordered_digest(&self) -> Result<u64> {
+        let mut lines = self.lines.iter();
+        let mut digest = 0u64;
+        self.each_row(|row| {
+            let line = lines.next().copied().unwrap_or(0);
+            digest = digest.wrapping_add(xxhash_rust::xxh3::xxh3_64_with_seed(row, line));
+        })?;
         Ok(digest)
     }
 

@@ -3,13 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, UInt32Array, make_array};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_schema::DataType;
 
-use super::{Cells, CellsBuilder, Native, arrow};
+use super::{Cells, CellsBuilder, Native};
 use crate::error::{Result, failed};
 use crate::value::Value;
 
@@ -44,8 +41,7 @@ fn each_value(native: Native, cells: &Cells) -> Result<Cells> {
 /// Floats, nested values, and the types that the engine has no kind for.
 pub fn of_array(array: &ArrayRef) -> Result<Cells> {
     let field = Arc::new(arrow_schema::Field::new("", array.data_type().clone(), true));
-    let options = arrow_json::writer::EncoderOptions::default().with_explicit_nulls(true);
-    // There is no encoder for a map whose keys are not text.
+    let options = super::nested::encoder_options();
     let mut json = match array.data_type().is_nested() {
         true => arrow_json::writer::make_encoder(&field, array, &options).ok(),
         false => None,
@@ -70,11 +66,9 @@ pub fn of_array(array: &ArrayRef) -> Result<Cells> {
     Ok(cells.finish())
 }
 
-/// The JSON encoder would write null for a float that is not finite, and its error's text for a time out of range.
+/// The JSON encoder would write its error's text for a time that is out of range.
 fn suits_json(array: &ArrayRef) -> bool {
-    let is_finite = |floats: ArrayRef| floats.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite);
     match array.data_type() {
-        floats if floats.is_floating() => arrow::cast(array, &DataType::Float64).is_ok_and(is_finite),
         times if times.is_temporal() => of_array(array).is_ok(),
         _ => array.to_data().child_data().iter().all(|child| suits_json(&make_array(child.clone()))),
     }

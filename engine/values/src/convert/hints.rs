@@ -79,10 +79,11 @@ pub fn complaint(field: &Field, text: &str, problem: &Problem, to: &Type) -> Str
         Problem::RepeatedHour => {
             format!("is in an hour that the zone's clock shows twice, which {name} cannot tell apart")
         }
+        Problem::SkippedHour => "is in an hour that the zone's clock skipped; check --timezone".into(),
         Problem::NotMarkedAsBytes => {
             let is_hexadecimal = Spelling::default().parse(text, Kind::Binary).is_ok();
             let hint = format!("; if it is hexadecimal digits, give {}", type_option(field, "binary"));
-            format!("is text, and {name} holds bytes{}", if is_hexadecimal { &hint } else { "" })
+            format!("is text, and its destination holds bytes{}", if is_hexadecimal { &hint } else { "" })
         }
         Problem::Refused(objection) => objection.clone(),
     };
@@ -106,6 +107,11 @@ fn null_hint(field: &Field, text: &str) -> String {
 /// What follows "is not a valid KIND".
 fn unreadable(field: &Field, text: &str, kind: Kind) -> String {
     let (context, readings) = match field.format() {
+        _ if kind == Kind::Int
+            && Spelling::of(field).parse(text, Kind::Decimal).is_ok_and(|number| number.as_decimal().is_some()) =>
+        {
+            (String::new(), vec![type_option(field, "decimal")])
+        }
         _ if kind.is_number() => (String::new(), number_readings(field, text)),
         Some(format) => (format!(" in the format {format}"), time_readings(field, text, kind)),
         None if kind.is_dated() || kind == Kind::Time => (" in ISO 8601".into(), time_readings(field, text, kind)),

@@ -5,7 +5,7 @@ use arrow_array::timezone::Tz;
 use super::hints;
 use crate::batch::{Cells, Column, Native, mixed, native_layout};
 use crate::error::Result;
-use crate::types::{Field, Form, Kind, Type};
+use crate::types::{Field, Form, Kind, NumberMarks, Type};
 use crate::value::{Problem, Spelling, Value};
 
 /// How a column's cells are read as values of one kind.
@@ -23,6 +23,8 @@ pub struct Reading {
     also_reads_iso: bool,
     /// Whether each cell of a mixed column is read as the sort of value that it is.
     keeps_sorts: bool,
+    /// The declared zone of timestamps without an offset.
+    zone: Option<Tz>,
 }
 
 impl Reading {
@@ -39,16 +41,17 @@ impl Reading {
         );
         let is_decoded = own == kind || widens || (own, kind) == (Kind::Binary, Kind::Uuid);
         let limits = field.declared.as_ref().filter(|declared| declared.kind == kind).and_then(Type::declared);
-        // A format such as %Y-%d-%m reads some texts otherwise than ISO 8601 does.
-        let reads_iso_its_own_way = Spelling::of(field).parse("2001-02-03", kind).is_ok();
         Self {
             field: field.clone(),
             kind,
             native: native_layout(field).filter(|_| is_decoded),
             limits,
             needs_exact_floats: kind.is_float() && field.kind() != kind,
-            also_reads_iso: field.form == Form::Mixed && field.format().is_some() && !reads_iso_its_own_way,
+            also_reads_iso: field.form == Form::Mixed
+                && field.format().is_some()
+                && !Spelling::of(field).resembles_iso(kind),
             keeps_sorts: false,
+            zone: field.declared.as_ref().and_then(|declared| declared.zone.as_ref()?.parse().ok()),
         }
     }
 
@@ -59,7 +62,7 @@ impl Reading {
 
     /// The layout of the cells, if they are Arrow's bytes and need no check.
     pub fn plain_native(&self) -> Option<Native> {
-        self.native.filter(|_| self.limits.is_none())
+        self.native.filter(|_| self.limits.is_none() && self.zone.is_none())
     }
 
     /// Whether the cells are text in which digits alone are always that integer.
@@ -67,11 +70,16 @@ impl Reading {
         matches!(self.kind, Kind::Int | Kind::Decimal) && self.native.is_none() && self.limits.is_none()
     }
 
+    /// Whether [`Self::cells`] leaves the tags of mixed cells on. Marks are for the text, and not for numbers among it.
+    pub fn keeps_tags(&self) -> bool {
+        self.keeps_sorts || (self.field.form == Form::Mixed && self.field.marks != NumberMarks::default())
+    }
+
     /// The cells that [`Self::value`] takes, with null for the null markers.
     pub fn cells(&self, column: &Column) -> Result<Cells> {
         match self.native {
             Some(_) => column.cells_without_markers(&self.field),
-            None if self.keeps_sorts => column.cells_without_markers(&self.field),
+            None if self.keeps_tags() => column.cells_without_markers(&self.field),
             None => column.text_without_markers(&self.field),
         }
     }
@@ -82,7 +90,14 @@ impl Reading {
         let value = match self.native {
             Some(native) => native.decode(cell)?.into_kind(self.kind)?,
             None if self.keeps_sorts => mixed::value(cell),
+            None if self.keeps_tags() && mixed::untagged(cell).len() < cell.len() => {
+                Value::text(String::from_utf8_lossy(mixed::untagged(cell))).into_kind(self.kind)?
+            }
             None => self.parse(std::str::from_utf8(cell).map_err(|_| Problem::Unreadable(self.kind))?)?,
+        };
+        let value = match (value, self.zone) {
+            (Value::Timestamp(moment), Some(zone)) => Value::Timestamp(moment.placed_exactly_in(zone)?),
+            (value, _) => value,
         };
         match &self.limits {
             Some(limits) => value.into_type(limits, None),
@@ -122,6 +137,7 @@ impl Reading {
             _ => false,
         };
         match self.field.form {
+            Form::Mixed if self.keeps_tags() => compare(a, b),
             Form::Mixed => compare(mixed::untagged(a), mixed::untagged(b)),
             _ if self.kind == Kind::Text && !self.field.is_padded => false,
             Form::Text | Form::Number => compare(a, b),

@@ -8,7 +8,7 @@ use super::{Checks, Conversion, Converted, JsonColumn};
 use crate::batch::{BadRow, Batch, Cells, Column, Native, arrow, native_layout};
 use crate::error::{Result, shown};
 use crate::origin::Origin;
-use crate::types::{Field, Form, Kind, Type, schema};
+use crate::types::{Declared, Field, Form, Kind, Type, schema};
 use crate::value::{Problem, Spelling};
 
 #[derive(Clone, Debug)]
@@ -42,14 +42,7 @@ impl Recoding {
         let has_same_cells = from.data_type == to.data_type && from.form == to.form;
         let is_text = to.own_kind() == Kind::Text && to.holds_text();
         let method = match native_layout(to) {
-            _ if is_text && to.needs_checking() && to.form != Form::Json => match from.kind() {
-                kind if has_same_cells && kind == to.kind() && Spelling::of(from) == Spelling::of(to) => Method::Same,
-                Kind::Text => Method::CheckedText(Checks::new(&[Field { role: from.role, ..to.clone() }], [0])),
-                _ => {
-                    let limits = to.declared.as_ref().and_then(Type::declared);
-                    Method::Respelled(Conversion::new(from, limits.unwrap_or(Type::unlimited(to.kind())), zone))
-                }
-            },
+            _ if is_text && to.needs_checking() && to.form != Form::Json => Self::to_declared_text(from, to, zone),
             _ if has_same_cells => Method::Same,
             _ if to.form == Form::Json => Method::Json(JsonColumn::new(from)),
             _ if is_text => Method::Text,
@@ -58,6 +51,33 @@ impl Recoding {
             None => Method::Written(conversion()),
         };
         Self { from: from.clone(), to: to.clone(), method }
+    }
+
+    fn to_declared_text(from: &Field, to: &Field, zone: Option<Tz>) -> Method {
+        let mut from = from.clone();
+        let zone_of = |field: &Field| field.declared.as_ref().and_then(|declared| declared.zone.clone());
+        let is_untyped = from.kind() == Kind::Text;
+        if is_untyped {
+            // Such text has the destination's type and its own marks. It may be in ISO 8601, as mixed cells may.
+            let zone = zone.filter(|_| zone_of(to).is_some()).map(|zone| zone.to_string());
+            from.declared = to.declared.clone().map(|declared| Declared { zone, ..declared });
+        }
+        let is_spelled_alike = Spelling::of(&from) == Spelling::of(to) && zone_of(&from) == zone_of(to);
+        if is_untyped && is_spelled_alike && to.format().is_none() {
+            return Method::CheckedText(Checks::new(&[Field { role: from.role, ..to.clone() }], [0]));
+        }
+        if !is_untyped
+            && is_spelled_alike
+            && (&from.data_type, from.form, from.kind()) == (&to.data_type, to.form, to.kind())
+        {
+            return Method::Same;
+        }
+        if is_untyped && from.form == Form::Text {
+            from.form = Form::Mixed;
+        }
+        let limits = to.declared.as_ref().and_then(Type::declared).unwrap_or(Type::unlimited(to.kind()));
+        let is_zoned = zone_of(to).map(|_| true);
+        Method::Respelled(Conversion::new(&from, Type { is_zoned, ..limits }, zone))
     }
 
     /// The values in the form of the destination, with null for null markers.

@@ -182,10 +182,12 @@ impl Operand {
         let cells = self.reading.cells(&batch.columns[self.column])?;
         let is_plain_text = self.kind() == Kind::Text && !self.matching.trim && !self.matching.ignore_case;
         let encoded = match self.reading.plain_native() {
-            None if is_plain_text && !self.is_padded => self.encode_each(&cells, |out, cell| {
-                text::put(out, cell);
-                true
-            }),
+            None if is_plain_text && !self.is_padded && !self.reading.keeps_tags() => {
+                self.encode_each(&cells, |out, cell| {
+                    text::put(out, cell);
+                    true
+                })
+            }
             None if self.reading.reads_plain_integers() => {
                 self.encode_each(&cells, |out, cell| number::plain_int(cell).map(|n| number::put_int(out, n)).is_some())
             }

@@ -26,11 +26,14 @@ pub struct Declared {
     /// From `timestamptz`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_zoned: bool,
+    /// For `timestamptz`: the zone of values that are written without an offset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 impl Declared {
     pub fn new(kind: Kind) -> Self {
-        Self { kind, format: None, digits: None, fraction_digits: None, is_zoned: false }
+        Self { kind, format: None, digits: None, fraction_digits: None, is_zoned: false, zone: None }
     }
 
     /// Whether every value is an instant (true) or a clock's reading (false). `None` where only the values can say.

@@ -71,6 +71,9 @@ pub struct Field {
     /// Whether spaces at the end of a text count for nothing, as in SQL's CHAR.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_padded: bool,
+    /// Whether the table itself declares the type, and spells its values plainly whatever the reading options say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_plain_spelling: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub categories: Option<Categories>,
     /// The input that it was read from, whose options a hint names.
@@ -117,6 +120,7 @@ impl Field {
             marks: NumberMarks::default(),
             declared: None,
             is_padded: false,
+            has_plain_spelling: false,
             categories: None,
             role: None,
         }
@@ -209,7 +213,11 @@ impl Field {
     /// The declared format, which a column that holds dates or times itself has no use for.
     pub fn format(&self) -> Option<&str> {
         let own = self.own_kind();
-        self.declared.as_ref()?.format.as_deref().filter(|_| !own.is_dated() && own != Kind::Time)
+        self.declared
+            .as_ref()?
+            .format
+            .as_deref()
+            .filter(|_| !own.is_dated() && own != Kind::Time && !self.has_plain_spelling)
     }
 
     /// Whether the declared type says more than the column's own does, so that values may fail to be of it.

@@ -31,6 +31,8 @@ pub enum Problem {
     MixesZones,
     /// An instant in the second of two hours that a zone's clock shows alike.
     RepeatedHour,
+    /// A reading that a zone's clock never showed, since it was put forward.
+    SkippedHour,
     /// Text where bytes are wanted, which could mean its own bytes or those that its digits stand for.
     NotMarkedAsBytes,
     /// A destination's own objection, as the rest of a sentence about the value.
@@ -178,7 +180,7 @@ fn fitted_text<'a>(text: Cow<'a, str>, to: &Type) -> Result<Cow<'a, str>, Proble
 
 fn rezoned(moment: Moment, is_zoned: Option<bool>, zone: Option<Tz>) -> Result<Moment, Problem> {
     match (moment.offset.is_some(), is_zoned) {
-        (false, Some(true)) => Ok(moment.placed_in(zone.ok_or(Problem::LacksZone)?)),
+        (false, Some(true)) => moment.placed_exactly_in(zone.ok_or(Problem::LacksZone)?),
         (true, Some(false)) => {
             let zone = zone.ok_or(Problem::HasZone)?;
             let reading = moment.seen_from(zone).clock_reading();

@@ -51,6 +51,12 @@ impl<'a> Spelling<'a> {
         value.ok_or(Problem::Unreadable(kind))
     }
 
+    /// Whether the format reads some texts in ISO 8601 otherwise than that does, as %Y-%d-%m would.
+    pub fn resembles_iso(self, kind: Kind) -> bool {
+        let reads = |text| self.parse(text, kind).is_ok_and(|own| Self::default().parse(text, kind) != Ok(own));
+        ["2001-02-03", "2001-02-03 04:05", "2001-02-03 04:05:06", "2001-02-03T04:05:06"].into_iter().any(reads)
+    }
+
     fn moment(self, text: &str) -> Option<Moment> {
         match self.format {
             None => iso::moment(text),
@@ -155,6 +161,12 @@ fn from_epoch(number: &str, unit: i128) -> Option<Moment> {
 }
 
 fn parsed(text: &str, format: &str) -> Option<Parsed> {
+    // The library would drop the digits after the ninth.
+    let is_too_fine =
+        |fraction: &str| fraction.bytes().take_while(u8::is_ascii_digit).skip(9).any(|digit| digit != b'0');
+    if text.split('.').skip(1).any(is_too_fine) {
+        return None;
+    }
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
     Some(parsed)

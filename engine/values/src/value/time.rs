@@ -61,6 +61,26 @@ impl Moment {
         Some(DateTime::from_timestamp(seconds, self.nanoseconds.rem_euclid(SECOND) as u32)?.naive_utc())
     }
 
+    /// The tables of zones end with 2099. A later year follows the rules of one before that which has the same calendar.
+    fn for_zone_rules(self) -> Option<NaiveDateTime> {
+        use chrono::Datelike;
+        let own = self.to_naive()?;
+        if own.year() <= 2099 {
+            return Some(own);
+        }
+        let has_same_calendar = |other: &NaiveDateTime| {
+            other.weekday() == own.weekday() && other.date().leap_year() == own.date().leap_year()
+        };
+        (2072..=2099).filter_map(|year| own.with_year(year)).find(has_same_calendar)
+    }
+
+    /// As [`Self::placed_in`], for a value that must read back: a time that the clock skipped would not.
+    pub fn placed_exactly_in(self, zone: Tz) -> Result<Self, super::Problem> {
+        let placed = self.placed_in(zone);
+        let is_exact = placed == self || placed.seen_from(zone).clock_reading() == self;
+        if is_exact { Ok(placed) } else { Err(super::Problem::SkippedHour) }
+    }
+
     /// Takes a clock's reading to be of a clock in `zone`. One that comes twice means the first time, and one that
     /// the clock skipped has the offset from before. An instant stays as it is.
     pub fn placed_in(self, zone: Tz) -> Self {
@@ -69,7 +89,7 @@ impl Moment {
         }
         let offset_at = |local: NaiveDateTime| zone.offset_from_local_datetime(&local).earliest();
         let offset = self
-            .to_naive()
+            .for_zone_rules()
             .and_then(|local| offset_at(local).or_else(|| offset_at(local.checked_sub_signed(TimeDelta::days(1))?)));
         self.at_offset(offset.map_or(0, |offset| offset.fix().local_minus_utc()))
     }
@@ -83,7 +103,7 @@ impl Moment {
 
     /// The same instant, with the offset that `zone` had then.
     pub fn seen_from(self, zone: Tz) -> Self {
-        let offset = self.to_naive().map_or(0, |utc| zone.offset_from_utc_datetime(&utc).fix().local_minus_utc());
+        let offset = self.for_zone_rules().map_or(0, |utc| zone.offset_from_utc_datetime(&utc).fix().local_minus_utc());
         Self { offset: Some(offset), ..self }
     }
 

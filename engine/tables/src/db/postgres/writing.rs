@@ -86,6 +86,8 @@ impl Postgres {
                 format!("CASE WHEN v ~ '^ *[-+]?[0-9]*[.][0-9]+ *$' THEN v::numeric = {stored}::numeric ELSE true END")
             }
             "name" | "\"char\"" => format!("concat({stored}) = v"),
+            "interval" if sql_type == plain_type => "v !~ '[.][0-9]{6}0*[1-9]'".into(),
+            "time with time zone" if sql_type == plain_type => "v !~ '[.][0-9]{6}0*[1-9]' AND v ~ '[-+Zz]'".into(),
             _ if sql_type != plain_type => format!("{stored} = {unlimited}"),
             _ => "true".into(),
         };
@@ -108,7 +110,7 @@ impl Postgres {
                     for (&row, answer) in rows.iter().zip(answers) {
                         written[row] = answer.get::<_, Option<String>>(0);
                         if written[row].is_none() {
-                            refuse(row, format!("would be rounded or cut by {sql_type}"));
+                            refuse(row, format!("would be rounded, cut or guessed at by {sql_type}"));
                         }
                     }
                 }

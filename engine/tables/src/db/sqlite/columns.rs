@@ -5,7 +5,7 @@ use rusqlite::types::ValueRef;
 
 use super::storage::{Affinity, Storage, looks_like_number};
 use crate::db::identifier;
-use crate::types::{Field, Form, Kind, Names};
+use crate::types::{Declared, Field, Form, Kind, Names};
 
 const SAMPLE_ROWS: usize = 1000;
 
@@ -72,7 +72,7 @@ pub fn describe(
         }
     }
     let mut described = Vec::new();
-    for ((name, storage), sorts) in columns.into_iter().zip(seen) {
+    for ((name, mut storage), sorts) in columns.into_iter().zip(seen) {
         let mut sorts = sorts.with_declared(&storage);
         if sorts.field(&name).own_kind().is_number() && keys.iter().any(|key| Names::loose(key) == Names::loose(&name))
         {
@@ -81,7 +81,11 @@ pub fn describe(
             let any_text = format!("SELECT EXISTS (SELECT 1 FROM {from} WHERE {column} >= '')");
             sorts.text = connection.query_row(&any_text, [], |row| row.get(0))?;
         }
-        described.push((sorts.field(&name), storage));
+        storage.has_text = sorts.text;
+        let mut field = sorts.field(&name);
+        field.declared = storage.own_kind().map(Declared::new);
+        field.has_plain_spelling = field.declared.is_some();
+        described.push((field, storage));
     }
     Ok(described)
 }

@@ -10,7 +10,7 @@ use crate::batch::{Column, mixed};
 use crate::convert::{Conversion, Converted, Reading};
 use crate::db::Storing;
 use crate::types::{Field, Form, Kind, NumberMarks, Type};
-use crate::value::{Problem, Spelling, Value};
+use crate::value::{Problem, Spelling, Value, parse_bool};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Affinity {
@@ -28,6 +28,8 @@ pub struct Storage {
     declared: String,
     /// Whether the declaration speaks of numbers. One such as STRING or DATE has numeric affinity and does not.
     pub holds_numbers: bool,
+    /// Whether there is text among its first rows.
+    pub has_text: bool,
 }
 
 /// The type of a new table's column. SQLite would round a decimal to a float, so it is kept as text, as dates are.
@@ -56,7 +58,8 @@ pub fn looks_like_number(text: &str) -> bool {
 
 impl Storage {
     pub fn of(declared: &str) -> Self {
-        let mut storage = Self { affinity: Affinity::None, declared: declared.to_uppercase(), holds_numbers: false };
+        let mut storage =
+            Self { affinity: Affinity::None, declared: declared.to_uppercase(), holds_numbers: false, has_text: false };
         storage.affinity = match () {
             _ if storage.says(&["INT"]) => Affinity::Numeric,
             _ if storage.says(&["CHAR", "CLOB", "TEXT"]) => Affinity::Text,
@@ -72,14 +75,25 @@ impl Storage {
         words.iter().any(|word| self.declared.contains(word))
     }
 
+    /// The kind that a declaration such as `DECIMAL TEXT` names, which is how [`column_type`] declares one.
+    pub fn own_kind(&self) -> Option<Kind> {
+        let name = self.declared.strip_suffix(" TEXT")?;
+        let kinds = [Kind::Decimal, Kind::Date, Kind::Timestamp, Kind::Time, Kind::Uuid, Kind::Ip];
+        kinds.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
     pub fn convert(&self, storing: &Storing, column: &Column) -> Result<Converted> {
         let Storing { from, to, .. } = storing;
+        let declared = from.declared.clone().or(to.field.declared.clone().filter(|_| from.kind() == Kind::Text));
+        let from = &Field { declared, ..from.clone() };
         let names_a_kind = self.holds_numbers || self.says(&["DATE", "TIME", "UUID", "IP "]);
         let is_plain_text = self.affinity == Affinity::Text && !names_a_kind;
-        // Spellings of ISO 8601 differ, and SQL on this table compares them as text.
-        let is_iso_text =
-            from.kind().is_dated() && from.declared.is_some() && from.holds_text() && from.format().is_none();
-        let keeps_text = (is_plain_text && from.kind() != Kind::Binary) || is_iso_text;
+        // Spellings of ISO 8601 differ, and SQL on a user's table compares them as text.
+        let is_like_iso = from.format().is_none() || Spelling::of(from).resembles_iso(from.kind());
+        let is_dated_text =
+            from.kind().is_dated() && from.holds_text() && from.declared.as_ref().is_some_and(|own| own.zone.is_none());
+        let keeps_spelling = is_dated_text && is_like_iso && !to.field.has_plain_spelling;
+        let keeps_text = (is_plain_text && from.kind() != Kind::Binary) || keeps_spelling;
         let mut reading = if keeps_text { Reading::new(from, Kind::Text) } else { Reading::of(from) };
         let keeps_sorts = from.form == Form::Mixed && from.declared.is_none();
         if keeps_sorts {
@@ -95,6 +109,11 @@ impl Storage {
             }
             Ok(())
         })
+    }
+
+    /// SQLite's own TRUE and FALSE are 1 and 0. In a column of integers, a letter is more likely a code.
+    fn truth(&self, text: &str) -> Option<bool> {
+        parse_bool(text).filter(|_| self.says(&["BOOL"]) || text.len() > "yes".len())
     }
 
     fn refusal(&self, what: &str) -> Problem {
@@ -140,7 +159,9 @@ impl Storage {
     ) -> Result<Value<'a>, Problem> {
         let number = || Spelling { marks, format: None }.parse(text.trim(), Kind::Decimal).ok();
         let changed = || self.refusal("would be stored as another value");
+        let holds_truths = !self.has_text && (self.says(&["BOOL"]) || field.own_kind() == Kind::Int);
         match self.affinity {
+            Affinity::Numeric if holds_truths && let Some(truth) = self.truth(&text) => Ok(Value::Int(truth.into())),
             Affinity::Text
                 if self.holds_numbers
                     && let Some(number) = number() =>

@@ -220,7 +220,7 @@ impl Sink for Parquet {
         full.map_or(Ok(()), |group| self.write_group(group))
     }
 
-    fn bad_rows(&self, batch: &Batch, columns: &[usize]) -> Result<Vec<BadRow>> {
+    fn bad_rows(&self, batch: &Batch, columns: &[usize], _slot: Slot) -> Result<Vec<BadRow>> {
         self.arranging.bad_rows(batch, columns)
     }
 
