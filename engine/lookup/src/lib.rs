@@ -37,7 +37,7 @@ mod upsert;
 pub use cache::admin::{CacheInfo, Caches};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{CacheBuild, Job, Lookup, Step, Upsert};
-pub use lookaside_store::tune_allocator;
+pub use lookaside_store::memory::tune_allocator;
 use lookaside_tables::{budget, db, panics, read, table, workers, write};
 pub use lookaside_values::secrets::hidden as without_secrets;
 use lookaside_values::{batch, convert, error, expr, key, origin, secrets, syntax, types, value};

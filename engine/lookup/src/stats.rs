@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use clap::ValueEnum;
-use lookaside_store::{Build, PageCache, StoreStats};
+use lookaside_store::btree::Build;
+use lookaside_store::io::PageCache;
+use lookaside_store::probe::StoreStats;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;

@@ -1,7 +1,12 @@
 //! The store's hot paths, in memory: a million rows of 8 + 64 bytes.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use lookaside_store::*;
+use lookaside_store::Result;
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store};
+use lookaside_store::io::{Disk, DiskConfig};
+use lookaside_store::memory::Ledger;
+use lookaside_store::probe::{Found, Probes};
+use lookaside_store::sort::SortBuffer;
 
 const ROWS: u64 = 1_000_000;
 const BATCH: usize = 2048;

@@ -1,13 +1,15 @@
 //! Pages that are wrong and yet pass their checksum. Whatever is accepted must be safe to use.
 //! `LOOKASIDE_FUZZ_CASES` sets how many are tried.
 
-use crate::data::{self, Cell};
-use crate::index::entries::{Entries, Entry, Plan};
-use crate::index::node::{self, Node};
-use crate::index::search::Count;
-use crate::page::{PageId, PageSize, RowId, put};
-use crate::page_table::checksum;
-use crate::saved::Meta;
+use crate::btree::data;
+use crate::btree::data::Cell;
+use crate::btree::index::entries::{Entries, Entry, Plan};
+use crate::btree::index::node;
+use crate::btree::index::node::Node;
+use crate::btree::index::search::Count;
+use crate::bytes::{checksum, put};
+use crate::commit::Meta;
+use crate::paging::{PageId, PageSize, RowId};
 
 fn mutations(make: impl Fn(&mut fastrand::Rng, &mut [u8]), try_one: impl Fn(&mut [u8])) {
     for case in 0..std::env::var("LOOKASIDE_FUZZ_CASES").map_or(20_000, |cases| cases.parse().unwrap()) {

@@ -1,6 +1,14 @@
 //! The store against a sorted list, for every way of building and probing it.
 
-use lookaside_store::*;
+use lookaside_store::Error;
+use lookaside_store::adaptive::{Access, AdaptiveLoader, LoadBuffer, Loaded};
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store, Sweep};
+use lookaside_store::bytes::Records;
+use lookaside_store::io::{Backend, Disk, DiskConfig, SimulatedDisk};
+use lookaside_store::memory::{Ledger, Reservation};
+use lookaside_store::paging::{Eviction, PageSize};
+use lookaside_store::probe::{Found, Probes, Reach, Scan, Span};
+use lookaside_store::sort::{Record, SortBuffer, Sorter};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

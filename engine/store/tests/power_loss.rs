@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use lookaside_store::*;
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader};
+use lookaside_store::commit::SavedCache;
+use lookaside_store::io::{Disk, DiskConfig, Faults, SimulatedDisk};
+use lookaside_store::memory::{Ledger, Reservation};
+use lookaside_store::paging::{Eviction, PageSize};
+use lookaside_store::{Error, Result};
 
 type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 

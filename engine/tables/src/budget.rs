@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use lookaside_store::{Config, Disk, DiskConfig, Ledger, PageSize, Reservation};
+use lookaside_store::btree::Config;
+use lookaside_store::io::{Disk, DiskConfig};
+use lookaside_store::memory::{Ledger, Reservation};
+use lookaside_store::paging::PageSize;
 use procfs::Current;
 
 use crate::Result;
@@ -112,8 +115,8 @@ impl Budget {
     pub fn divide(&self, table_bytes: &[Option<u64>]) -> Result<Vec<Reservation>> {
         let fixed: usize =
             [self.tuning.index_cache.0, self.tuning.data_cache.0].iter().flatten().map(|size| size.0).sum();
-        let least = (lookaside_store::Store::LEAST_BYTES + 2 * MIB)
-            .max(lookaside_store::Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32));
+        let least = (lookaside_store::btree::Store::LEAST_BYTES + 2 * MIB)
+            .max(lookaside_store::btree::Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32));
         drop(self.ledger.reserve(least.saturating_mul(table_bytes.len()), "the caches")?);
         let need = |store: usize| {
             table_bytes[store]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lookaside_store::in_parallel;
+use lookaside_store::threads::in_parallel;
 use parking_lot::{Condvar, Mutex};
 
 use crate::error::failed;

@@ -6,7 +6,13 @@ mod rivals;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use lookaside_store::*;
+use lookaside_store::Error;
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store, Sweep};
+use lookaside_store::commit::SavedCache;
+use lookaside_store::io::{Disk, DiskConfig, PageCache};
+use lookaside_store::memory::{Ledger, Reservation};
+use lookaside_store::probe::{Found, Probes};
+use lookaside_store::sort::SortBuffer;
 use serde_json::{Value, json};
 
 const BATCH: usize = 4096;

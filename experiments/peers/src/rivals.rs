@@ -62,7 +62,7 @@ pub fn rocksdb(rows: usize, keys: &[[u8; 8]]) -> Result<Value> {
                 .sum::<Result<u64>>()
         };
         let started = Instant::now();
-        answer += lookaside_store::in_parallel(keys.chunks(keys.len().div_ceil(threads)), get_all)
+        answer += lookaside_store::threads::in_parallel(keys.chunks(keys.len().div_ceil(threads)), get_all)
             .into_iter()
             .sum::<Result<u64>>()?;
         best = best.min(started.elapsed().as_secs_f64() / keys.len() as f64);

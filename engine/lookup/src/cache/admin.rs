@@ -1,6 +1,9 @@
 //! Looking into the cache folder.
 
-use lookaside_store::{FORMAT_VERSION, Records, SavedCache, Scan, SharedStore, Span, StoreStats};
+use lookaside_store::btree::SharedStore;
+use lookaside_store::bytes::Records;
+use lookaside_store::commit::{FORMAT_VERSION, SavedCache};
+use lookaside_store::probe::{Scan, Span, StoreStats};
 
 use super::layout::PartSignature;
 use super::{Definition, Saved, named, would_lose_upserts};
@@ -55,7 +58,7 @@ impl Caches {
         Ok(names)
     }
 
-    fn store(&self, name: &str) -> Result<(Saved, lookaside_store::Store)> {
+    fn store(&self, name: &str) -> Result<(Saved, lookaside_store::btree::Store)> {
         let saved = Saved::open_existing(&self.0, name)?;
         let store = saved.store(&self.0, self.0.divide(&[None])?.remove(0))?;
         Ok((saved, store))

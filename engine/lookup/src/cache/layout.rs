@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use lookaside_store::{LoadBatch, Reach};
+use lookaside_store::btree::LoadBatch;
+use lookaside_store::probe::Reach;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

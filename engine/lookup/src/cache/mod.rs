@@ -10,8 +10,9 @@ use std::time::{Instant, SystemTime};
 
 pub use keeping::Keeping;
 pub use layout::{Layout, OnNull, Part, reach_of};
-use lookaside_store::{Access, AdaptiveLoader, Config, LoadBatch, LoadBuffer, Loaded, Loader};
-use lookaside_store::{Reservation, SharedStore, Store, return_freed_memory};
+use lookaside_store::adaptive::{Access, AdaptiveLoader, LoadBuffer, Loaded};
+use lookaside_store::btree::{Config, LoadBatch, Loader, SharedStore, Store};
+use lookaside_store::memory::{Reservation, return_freed_memory};
 use parking_lot::Mutex;
 pub use saved::{Definition, Provenance, Saved, Upserts, named, open_cache, would_lose_upserts};
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use lookaside_store::{Reservation, SavedCache, Snapshot, Store};
+use lookaside_store::btree::Store;
+use lookaside_store::commit::{SavedCache, Snapshot};
+use lookaside_store::memory::Reservation;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, Signature};

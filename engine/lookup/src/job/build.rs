@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use lookaside_store::{Reservation, in_parallel};
+use lookaside_store::memory::Reservation;
+use lookaside_store::threads::in_parallel;
 
 use super::plan::Planner;
 use super::{CacheBuild, Context, Job, Lookup, conflicts};

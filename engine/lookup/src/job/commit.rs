@@ -1,6 +1,6 @@
 //! Making a run's work last, and finishing what an interrupted run of the same command began.
 
-use lookaside_store::Reservation;
+use lookaside_store::memory::Reservation;
 
 use super::plan::Stage;
 use super::{Context, Job, Step};

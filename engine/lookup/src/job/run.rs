@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use lookaside_store::Reservation;
+use lookaside_store::memory::Reservation;
 
 use super::build::{share_memory, with_prebuilding};
 use super::commit::{Destinations, forget_run, run_identity};

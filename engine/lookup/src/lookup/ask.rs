@@ -1,6 +1,6 @@
 //! Turning a batch of source rows into probes.
 
-use lookaside_store::Probes;
+use lookaside_store::probe::Probes;
 
 use super::plan::{Plan, Role};
 use crate::Result;

@@ -1,7 +1,8 @@
 //! The commonest missing keys, and why they missed, in bounded memory and time.
 
 use foldhash::{HashMap, HashSet};
-use lookaside_store::{Loaded, Span};
+use lookaside_store::adaptive::Loaded;
+use lookaside_store::probe::Span;
 
 use super::Plan;
 use super::ask::{Asked, Question};

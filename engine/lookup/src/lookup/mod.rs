@@ -10,7 +10,8 @@ mod uncached;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use ask::Asked;
-use lookaside_store::{Found, Loaded};
+use lookaside_store::adaptive::Loaded;
+use lookaside_store::probe::Found;
 use misses::Misses;
 use parking_lot::Mutex;
 pub use plan::{Circumstances, Plan, Side};

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lookaside_store::{Found, Loaded, Records, Scan};
+use lookaside_store::adaptive::Loaded;
+use lookaside_store::bytes::Records;
+use lookaside_store::probe::{Found, Scan};
 
 use super::ask::{Asked, Question};
 use super::{Emit, Stage};

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use lookaside_store::{Found, Loaded, Probes, Record, SortBuffer, Spool, Store, Sweep};
+use lookaside_store::adaptive::Loaded;
+use lookaside_store::btree::{Store, Sweep};
+use lookaside_store::probe::{Found, Probes};
+use lookaside_store::sort::{Record, SortBuffer, Spool};
 use parking_lot::Mutex;
 
 use super::{Plan, Stage};

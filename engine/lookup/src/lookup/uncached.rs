@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use lookaside_store::{Build, Ledger, LoadBatch, Loaded, Loader, SharedStore, Store};
+use lookaside_store::adaptive::Loaded;
+use lookaside_store::btree::{Build, LoadBatch, Loader, SharedStore, Store};
+use lookaside_store::memory::Ledger;
 
 use super::Plan;
 use super::ask::{Asked, Question};
@@ -144,7 +146,7 @@ impl Uncached {
         // The cache has not been built, so its share of the memory is free.
         let bytes = (cache.share_bytes / context.budget.threads).max(Store::LEAST_BYTES + (1 << 20));
         let memory = Ledger::new(bytes).reserve(bytes, "uncached rows")?;
-        let config = lookaside_store::Config {
+        let config = lookaside_store::btree::Config {
             index_pool_bytes: None,
             data_pool_bytes: None,
             ..cache.config(&memory, context)?

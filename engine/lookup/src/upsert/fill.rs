@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use lookaside_store::{Loader, Store};
+use lookaside_store::btree::{Loader, Store};
 
 use super::Columns;
 use crate::batch::{Batch, Column, row};

@@ -11,7 +11,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
 pub use columns::Columns;
-use lookaside_store::{Reservation, Store, Writer};
+use lookaside_store::btree::Store;
+use lookaside_store::commit::Writer;
+use lookaside_store::memory::Reservation;
 use parking_lot::Mutex;
 use restart::Restart;
 pub use restart::RunIdentity;
@@ -49,7 +51,7 @@ struct State {
     /// The mark on the version that was there when the run began.
     last_token: String,
     restart: Restart,
-    prepared: Option<lookaside_store::Prepared>,
+    prepared: Option<lookaside_store::commit::Prepared>,
     highest: i64,
     stats: LookupStats,
 }

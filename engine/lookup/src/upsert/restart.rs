@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lookaside_store::Reservation;
+use lookaside_store::memory::Reservation;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;

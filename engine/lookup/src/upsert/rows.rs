@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use lookaside_store::{Probes, Records};
+use lookaside_store::bytes::Records;
+use lookaside_store::probe::Probes;
 
 use super::{Change, Stage, State};
 use crate::batch::{BadRow, Batch, Cells, CellsBuilder, row};

@@ -6,6 +6,7 @@ mod pread;
 mod simulated;
 mod unnamed;
 mod uring;
+mod write_behind;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,6 +15,7 @@ pub use disk::{Backend, Disk, DiskConfig, IoStats, PageCache};
 pub(crate) use file::{ALIGNMENT, DiskFile};
 pub use simulated::{Faults, SimulatedDisk};
 pub use unnamed::{link_unnamed, unnamed_file};
+pub(crate) use write_behind::WriteBehind;
 
 use crate::memory::Buffer;
 use crate::{Error, Result};

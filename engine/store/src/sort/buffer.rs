@@ -3,9 +3,8 @@
 use super::run::RunWriter;
 use super::{Record, Sorter};
 use crate::Result;
-use crate::index::{common_prefix, leading_bytes};
+use crate::bytes::{common_prefix, leading_bytes, put};
 use crate::memory::{Buffer, prefetch};
-use crate::page::put;
 
 /// Eleven bytes of a key, its length up to twelve, and its record's offset. Sorting these sorts the records.
 type Tag = u128;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::Record;
 use super::run::{Block, Held, Run, Spill};
-use crate::index::{common_prefix, leading_bytes};
+use crate::bytes::{common_prefix, leading_bytes, varint};
 use crate::io::{Direction, Queue, Transfer};
 use crate::memory::{BLOCK_BYTES, Buffer, prefetch};
-use crate::{Error, Result, varint};
+use crate::{Error, Result};
 
 enum InHand {
     Nothing,
@@ -300,6 +300,6 @@ impl Merge {
 
 #[inline]
 fn precedes_or_is(a: &[u8], b: &[u8]) -> bool {
-    let (first_a, first_b) = (crate::index::leading_word(a), crate::index::leading_word(b));
+    let (first_a, first_b) = (crate::bytes::leading_word(a), crate::bytes::leading_word(b));
     if first_a == first_b { a <= b } else { first_a < first_b }
 }

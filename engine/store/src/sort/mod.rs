@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 pub(crate) use run::{Quota, Spill};
 use run::{Run, RunWriter};
 
-use crate::io::Disk;
+use crate::Result;
+use crate::bytes::{put, varint};
+use crate::io::{Disk, WriteBehind};
 use crate::memory::BLOCK_BYTES;
-use crate::page::put;
-use crate::write_behind::WriteBehind;
-use crate::{Result, in_parallel, varint};
+use crate::threads::in_parallel;
 
 /// Among equal keys, records come in the order of their batches, and then as they were pushed.
 #[derive(Clone, Copy, Default)]

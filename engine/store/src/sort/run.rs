@@ -7,11 +7,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Record;
-use crate::io::{ALIGNMENT, Disk, DiskFile};
+use crate::bytes::{checksum, put};
+use crate::io::{ALIGNMENT, Disk, DiskFile, WriteBehind};
 use crate::memory::{BLOCK_BYTES, Buffer};
-use crate::page::put;
-use crate::page_table::checksum;
-use crate::write_behind::WriteBehind;
 use crate::{Error, Result};
 
 /// Where blocks go: memory up to a quota, then one temporary file.

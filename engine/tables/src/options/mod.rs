@@ -1,7 +1,9 @@
 mod reading;
 mod tuning;
 
-pub use lookaside_store::{Backend, Build, Eviction, PageCache};
+pub use lookaside_store::btree::Build;
+pub use lookaside_store::io::{Backend, PageCache};
+pub use lookaside_store::paging::Eviction;
 pub use lookaside_values::types::TypeOption;
 pub use reading::{Format, LookupTableOptions, OutputOptions, Prefixed, Quote, ReadOptions, SourceOptions};
 pub use tuning::{Auto, ProbeMethod, Size, Tuning};

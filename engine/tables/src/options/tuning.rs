@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, ValueEnum};
-use lookaside_store::{Backend, Build, Eviction, PageCache};
+use lookaside_store::btree::Build;
+use lookaside_store::io::{Backend, PageCache};
+use lookaside_store::paging::Eviction;
 
 /// A value, or `auto`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

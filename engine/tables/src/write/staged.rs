@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use lookaside_store::{link_unnamed, unnamed_file};
+use lookaside_store::io::{link_unnamed, unnamed_file};
 
 use crate::error::{Doing, failed};
 use crate::{Error, Result};

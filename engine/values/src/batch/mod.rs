@@ -11,7 +11,7 @@ mod text;
 
 pub use cells::{Cells, CellsBuilder, NULL, Span};
 pub use column::{Column, native_layout};
-use lookaside_store::varint;
+use lookaside_store::bytes::varint;
 pub use native::Native;
 
 use crate::error::{Error, Result, failed};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use arrow_array::timezone::Tz;
 use arrow_schema::DataType;
-use lookaside_store::Records;
+use lookaside_store::bytes::Records;
 use serde::{Deserialize, Serialize};
 
 use super::{MOST_KEY_BYTES, number, text};

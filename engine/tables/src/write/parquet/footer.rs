@@ -5,7 +5,8 @@
 
 use std::io::{Seek, Write};
 
-use lookaside_store::{Disk, varint};
+use lookaside_store::bytes::varint;
+use lookaside_store::io::Disk;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData};
 use parquet::file::properties::WriterProperties;

@@ -1,0 +1,5 @@
+//! Working on several threads.
+
+mod parallel;
+
+pub use parallel::in_parallel;
