@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use lookaside::options::{Auto, Build, ProbeMethod, Size, Tuning};
+use lookaside::strategy::{self, Outcome, Probing, TableUse, cost};
 use lookaside::{Job, Step};
 
 use crate::model::recency_misses;
@@ -14,10 +15,6 @@ use crate::sampling::{PAGE_BYTES, Shape, shape};
 use crate::statistics::{estimate, rounded};
 
 const MIB: f64 = 1048576.0;
-/// What a page costs when it is read in order, as a share of a random read.
-const SEQUENTIAL_SHARE: f64 = 0.35;
-/// The room that the engine asks for a hash index, in case every key repeats.
-const HASH_INDEX_ROW_BYTES: f64 = 62.0;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,65 +84,109 @@ struct Prediction {
     seconds: f64,
 }
 
-/// `None` where the engine would build a tree.
-fn predict_hashed(shape: &Shape, tuning: &Tuning, store_bytes: f64, costs: &Costs) -> Option<Prediction> {
-    let bytes = shape.hashed_bytes.filter(|_| !shape.is_saved && !tuning.needs_tree())?;
+/// The store that the engine would give a table, in `store_bytes`.
+fn store_for(shape: &Shape, tuning: &Tuning, store_bytes: usize, threads: usize) -> Outcome {
+    let bytes = shape.hashed_bytes.unwrap_or(shape.data_pages * PAGE_BYTES) as u64;
+    let table = TableUse {
+        is_exact: shape.hashed_bytes.is_some(),
+        is_saved: shape.is_saved,
+        has_one_connected_lookup: true,
+        table_bytes: Some(bytes),
+        source_rows: Some(shape.probes as u64),
+    };
+    strategy::loading(tuning, &table).expected(bytes, shape.rows as u64, shape.is_sorted, store_bytes, threads)
+}
+
+fn predict_hashed(shape: &Shape, is_partitioned: bool, costs: &Costs) -> Prediction {
+    let bytes = shape.hashed_bytes.unwrap_or(0.0);
     let in_memory = bytes * costs.hashed_byte + shape.probes * costs.hashed_probe;
-    // The engine keeps room for the sorter's buffers, or else for the index.
-    if bytes + (HASH_INDEX_ROW_BYTES * shape.rows).max(32.0 * MIB) < store_bytes {
-        return Some(Prediction { reads: 0.0, seconds: in_memory });
+    if !is_partitioned {
+        return Prediction { reads: 0.0, seconds: in_memory };
     }
-    let suits_partitions = store_bytes > 20.0 * MIB && bytes > store_bytes && 16.0 * shape.probes < bytes;
     let spilled_bytes = bytes + shape.probes * (40.0 + shape.hit_share * bytes / shape.rows);
-    let seconds = in_memory + 2.0 * SEQUENTIAL_SHARE * costs.queued_read * spilled_bytes / PAGE_BYTES;
-    (suits_partitions && !shape.is_sorted && tuning.probe == ProbeMethod::Auto)
-        .then_some(Prediction { reads: bytes / PAGE_BYTES, seconds })
+    // They are written once and read once.
+    let transfers = cost::of_sweep(0.0, 2.0 * spilled_bytes / PAGE_BYTES);
+    Prediction { reads: bytes / PAGE_BYTES, seconds: in_memory + transfers * costs.queued_read }
+}
+
+/// How many pages of each kind a tree's pools hold.
+struct Frames {
+    index: f64,
+    data: f64,
+}
+
+impl Frames {
+    fn of(shape: &Shape, tuning: &Tuning, store_bytes: usize) -> Self {
+        let all = strategy::pool_pages(store_bytes, (shape.index_pages + shape.data_pages) as usize) as f64;
+        let given = |size: Auto<Size>| size.0.map(|size| size.0 as f64 / PAGE_BYTES);
+        let index = given(tuning.index_cache).unwrap_or(shape.index_pages.min(all * 15.0 / 16.0));
+        Self { index, data: given(tuning.data_cache).unwrap_or(all - index).max(1.0) }
+    }
+}
+
+/// `window` probes share their reads.
+fn random_reads(shape: &Shape, frames: &Frames, window: usize) -> f64 {
+    let misses = |pages: f64, frames: f64| {
+        if frames >= pages {
+            return 0.0;
+        }
+        let trace: Vec<_> = shape.places.iter().map(|place| (place * pages) as usize).collect();
+        let sampled = recency_misses(&trace, frames as usize, window, !shape.is_saved);
+        sampled as f64 * shape.probes * shape.hit_share / trace.len().max(1) as f64
+    };
+    misses(shape.index_pages, frames.index) + misses(shape.data_pages, frames.data)
+}
+
+fn tree_build_seconds(shape: &Shape, build: Build, frames: &Frames, costs: &Costs) -> f64 {
+    let pages = shape.index_pages + shape.data_pages;
+    if shape.is_saved {
+        return 0.0;
+    }
+    if build != Build::Insert {
+        let written_pages = (pages - frames.index - frames.data).max(0.0);
+        return pages * PAGE_BYTES * costs.bulk_byte + written_pages * costs.queued_read;
+    }
+    let reads_per_row = if shape.is_sorted { 0.0 } else { (1.0 - frames.index / shape.index_pages / 2.0).max(0.0) };
+    pages * PAGE_BYTES * costs.insert_byte + shape.rows * reads_per_row * costs.lone_read
+}
+
+fn predict_tree(shape: &Shape, tuning: &Tuning, store_bytes: usize, batch_rows: f64, costs: &Costs) -> Prediction {
+    let frames = Frames::of(shape, tuning, store_bytes);
+    let is_by_row = tuning.probe == ProbeMethod::Row;
+    let window = if is_by_row { 1 } else { (batch_rows * shape.hit_share) as usize + 1 };
+    let reads = random_reads(shape, &frames, window);
+    let early_share = (cost::PROBES_BEFORE_SPILLING as f64 / shape.probes).min(1.0);
+    let probing = Probing {
+        needs_pass: false,
+        data_pages: shape.data_pages as u64,
+        probes_so_far: cost::PROBES_BEFORE_SPILLING.min(shape.probes as u64),
+        reads_so_far: (reads * early_share) as u64,
+        expected_probes: Some(shape.probes as u64),
+    };
+    let (probe_cost, read_cost) =
+        if is_by_row { (costs.row_probe, costs.lone_read) } else { (costs.probe, costs.queued_read) };
+    let seconds = tree_build_seconds(shape, tuning.build, &frames, costs) + shape.probes * probe_cost;
+    if strategy::may_spill(tuning, reads == 0.0) && strategy::spills(tuning, &probing).is_some() {
+        let pages = shape.index_pages + shape.data_pages;
+        let sweep_seconds = cost::of_sweep(shape.probes, pages) * costs.queued_read;
+        return Prediction { reads: pages + reads * early_share, seconds: seconds + sweep_seconds };
+    }
+    Prediction { reads, seconds: seconds + reads * read_cost }
 }
 
 fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
-    let (mut total, memory) = (Prediction::default(), tuning.memory.0.map_or(f64::MAX, |size| size.0 as f64));
-    // The program and its workers come first.
-    let pool_pages = ((memory * 0.8125).min(memory - 0.25 * memory.min(64.0 * MIB)) - 13.2 * MIB)
-        / shapes.len() as f64
-        / (PAGE_BYTES + 64.0);
+    const AMPLE_BYTES: usize = 1 << 40;
+    let limit_bytes = tuning.memory.0.map_or(AMPLE_BYTES, |size| size.0);
+    let (cache_bytes, workers) = strategy::cache_bytes(tuning, limit_bytes);
+    let store_bytes = cache_bytes / shapes.len();
+    let mut total = Prediction::default();
     for shape in shapes {
-        if let Some(hashed) = predict_hashed(shape, tuning, pool_pages * PAGE_BYTES, costs) {
-            (total.reads, total.seconds) = (total.reads + hashed.reads, total.seconds + hashed.seconds);
-            continue;
-        }
-        let (pages, is_by_row) = (shape.index_pages + shape.data_pages, tuning.probe == ProbeMethod::Row);
-        let index_frames = tuning
-            .index_cache
-            .0
-            .map_or(shape.index_pages.min(pool_pages * 15.0 / 16.0), |size| size.0 as f64 / PAGE_BYTES);
-        let data_frames =
-            tuning.data_cache.0.map_or(pool_pages - index_frames, |size| size.0 as f64 / PAGE_BYTES).max(1.0);
-        let misses = |pages: f64, frames: f64| {
-            let trace: Vec<_> = shape.places.iter().map(|place| (place * pages) as usize).collect();
-            let window = if is_by_row { 1 } else { ((memory / 16384.0).min(8192.0) * shape.hit_share) as usize + 1 };
-            let sampled =
-                if frames >= pages { 0 } else { recency_misses(&trace, frames as usize, window, !shape.is_saved) };
-            sampled as f64 * shape.probes * shape.hit_share / trace.len().max(1) as f64
+        let own = match store_for(shape, tuning, store_bytes, workers.threads) {
+            Outcome::Tree => predict_tree(shape, tuning, store_bytes, workers.portion.rows as f64, costs),
+            hashed => predict_hashed(shape, hashed == Outcome::Partitioned, costs),
         };
-        let random_reads = misses(shape.index_pages, index_frames) + misses(shape.data_pages, data_frames);
-        let by_batch = random_reads * if is_by_row { costs.lone_read } else { costs.queued_read };
-        let by_sweep = (SEQUENTIAL_SHARE * pages + 0.06 * shape.probes) * costs.queued_read;
-        let spills = tuning.probe == ProbeMethod::Spill
-            || (tuning.probe == ProbeMethod::Auto && by_sweep < by_batch && shape.probes > 20_000.0);
-        total.reads += if spills { pages + random_reads * (20_000.0 / shape.probes).min(1.0) } else { random_reads };
-        total.seconds += shape.probes * if is_by_row { costs.row_probe } else { costs.probe }
-            + if spills { by_sweep } else { by_batch };
-        total.seconds += match tuning.build {
-            _ if shape.is_saved => 0.0,
-            Build::Insert => {
-                pages * PAGE_BYTES * costs.insert_byte
-                    + shape.rows
-                        * (1.0 - index_frames / shape.index_pages / 2.0).max(0.0)
-                        * f64::from(!shape.is_sorted)
-                        * costs.lone_read
-            }
-            _ => pages * PAGE_BYTES * costs.bulk_byte + (pages - pool_pages).max(0.0) * costs.queued_read,
-        };
+        total.reads += own.reads;
+        total.seconds += own.seconds;
     }
     total
 }
@@ -169,12 +210,14 @@ pub fn advise(options: &Options) -> Result<String> {
     let lookups = job.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(lookup) } else { None });
     let shapes: Vec<_> = lookups.map(|lookup| shape(&job, lookup)).collect::<Result<_>>()?;
     anyhow::ensure!(!shapes.is_empty(), "advise models static lookups, and this job has none");
-    let roomy_bytes = |shape: &Shape| {
-        shape.hashed_bytes.map_or((shape.index_pages + shape.data_pages) * PAGE_BYTES, |bytes| {
-            bytes + HASH_INDEX_ROW_BYTES * shape.rows
-        })
+    let tuning = &job.tuning;
+    let whole_bytes: f64 = shapes.iter().map(|shape| (shape.index_pages + shape.data_pages) * PAGE_BYTES).sum();
+    let is_roomy = |bytes: f64| {
+        let (cache_bytes, workers) = strategy::cache_bytes(tuning, bytes as usize);
+        let fits =
+            |shape| store_for(shape, tuning, cache_bytes / shapes.len(), workers.threads) != Outcome::Partitioned;
+        cache_bytes as f64 > 1.5 * whole_bytes && shapes.iter().all(fits)
     };
-    let (tuning, whole_bytes) = (&job.tuning, shapes.iter().map(roomy_bytes).sum::<f64>());
     let with_memory = |bytes: f64| Tuning {
         memory: Auto(Some(Size(bytes as usize))),
         index_cache: Auto(None),
@@ -183,7 +226,7 @@ pub fn advise(options: &Options) -> Result<String> {
     };
     let sizes: Vec<_> = (0..)
         .map(|doubling| 32.0 * MIB * 2f64.powi(doubling))
-        .take_while(|bytes| bytes / 2.0 < 1.3 * whole_bytes + 60.0 * MIB)
+        .take_while(|&bytes| bytes <= 128.0 * MIB || !is_roomy(bytes / 2.0))
         .collect();
     let (now, roomy) = (predict(&shapes, tuning, &costs), sizes[sizes.len() - 1]);
     let saved: Vec<_> = shapes.iter().map(|shape| Shape { is_saved: true, ..shape.clone() }).collect();

@@ -206,7 +206,7 @@ pub fn exit_with(error: &clap::Error) -> ! {
     if safe == shown {
         error.exit();
     }
-    crate::tell(safe.trim_end());
+    crate::summary::tell(safe.trim_end());
     std::process::exit(error.exit_code())
 }
 

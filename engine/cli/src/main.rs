@@ -15,6 +15,7 @@ use arguments::{Arguments, CacheCommand, Command, Reporting};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use indicatif::{HumanCount, ProgressBar};
 use lookaside::{Caches, Error, ErrorKind, Job, Observer, Result, Stats, Table};
+use summary::tell;
 
 fn main() -> ExitCode {
     lookaside::tune_allocator();
@@ -31,11 +32,6 @@ fn main() -> ExitCode {
             ExitCode::from(if error.kind().is_wrong_job() { 2 } else { 1 })
         }
     }
-}
-
-/// A closed standard error is no reason to fail.
-fn tell(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{text}");
 }
 
 fn print(text: impl AsRef<[u8]>) -> Result<()> {

@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use indicatif::{HumanCount, HumanDuration};
 use lookaside::{CacheInfo, CacheUse, LookupStats, Result, Stats};
+use std::io::Write;
 
 fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", HumanCount(count), if count == 1 { one } else { many })
@@ -80,4 +81,9 @@ pub fn cache_line(name: &str, info: Result<CacheInfo>) -> String {
         }
         Err(error) => format!("{name}\t{error}\n"),
     }
+}
+
+/// A closed standard error is no reason to fail.
+pub fn tell(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{text}");
 }

@@ -4,6 +4,9 @@
 //! computed column. Tables are files, databases, saved caches or Arrow batches. Every option of the `lookaside`
 //! command is a field in [`options`].
 //!
+//! A program that looks up batch after batch makes an [`Engine`], which has one memory limit for all its work, and
+//! builds a [`Prepared`] lookup once. An [`Observer`] follows or cancels any of these.
+//!
 //! ```
 //! use std::sync::Arc;
 //!
@@ -25,22 +28,32 @@
 //! ```
 
 mod cache;
-pub mod devices;
+mod dimension;
+mod engine;
+mod flow;
 #[cfg(test)]
 mod fuzz;
 mod job;
 mod lookup;
+mod observer;
 pub mod options;
+mod pipeline;
+mod prepared;
 mod stats;
-mod upsert;
+pub mod strategy;
 
-pub use cache::admin::{CacheInfo, Caches};
+pub use cache::{CacheInfo, Caches};
+pub use engine::Engine;
 pub use error::{Error, ErrorKind, Result};
-pub use job::{CacheBuild, Job, Lookup, Step, Upsert};
+pub use job::{CacheBuild, Job, Step, devices};
 pub use lookaside_store::memory::tune_allocator;
-use lookaside_tables::{budget, db, panics, read, table, workers, write};
+pub use lookaside_store::threads::Cancel;
+use lookaside_tables::{budget, databases, input, output, panics, sink, source, table, workers};
 pub use lookaside_values::secrets::hidden as without_secrets;
 use lookaside_values::{batch, convert, error, expr, key, origin, secrets, syntax, types, value};
+pub use observer::Observer;
+pub use options::steps::{Lookup, Upsert};
 pub use panics::silence_caught_panics;
-pub use stats::{CacheUse, Counts, IoSummary, LookupStats, Observer, Settings, Stats, Status};
+pub use prepared::Prepared;
+pub use stats::{CacheUse, Counts, Decision, IoSummary, LookupStats, Settings, Stats, Status};
 pub use table::{Batches, Table};

@@ -1,12 +1,11 @@
 //! What a run did. `--stats` writes this as JSON.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use std::time::Instant;
 
-use clap::ValueEnum;
 use lookaside_store::btree::Build;
+use lookaside_store::choice::Choice;
 use lookaside_store::io::PageCache;
 use lookaside_store::probe::StoreStats;
 use serde::{Deserialize, Serialize};
@@ -50,6 +49,15 @@ impl Counts {
     }
 }
 
+/// One choice that the engine made for a lookup.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    /// `store`, `probe` or `mode`.
+    pub subject: String,
+    pub choice: String,
+    pub reason: String,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LookupStats {
     pub name: String,
@@ -67,6 +75,8 @@ pub struct LookupStats {
     pub hashed: bool,
     /// `row`, `batch` or `spill`, as obtained.
     pub probe: String,
+    #[serde(default)]
+    pub strategy: Vec<Decision>,
     /// Uncached queries.
     pub queries: u64,
     #[serde(flatten)]
@@ -138,15 +148,9 @@ pub struct Stats {
 impl Stats {
     /// Adds what is known about the run as a whole.
     pub(crate) fn completed(mut self, budget: &Budget, started: Instant) -> Self {
-        fn name(value: impl ValueEnum) -> String {
-            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-        }
         let (tuning, io) = (&budget.tuning, budget.disk.stats());
         self.notes.extend(
-            budget
-                .disk
-                .uring_refusal()
-                .map(|reason| format!("io_uring is not available here ({reason}), so pread was used")),
+            budget.disk.refusal().map(|reason| format!("io_uring is not available here ({reason}), so pread was used")),
         );
         let built: f64 = self
             .lookups
@@ -166,13 +170,13 @@ impl Stats {
                 memory_bytes: budget.limit_bytes,
                 threads: budget.threads,
                 queue_depth: budget.disk.queue_depth(),
-                build: name(if tuning.build == Build::Auto { Build::Bulk } else { tuning.build }),
-                eviction: name(tuning.eviction.unwrap_or_default()),
-                page_cache: name(tuning.page_cache),
+                build: if tuning.build == Build::Auto { Build::Bulk } else { tuning.build }.name().into(),
+                eviction: tuning.eviction.unwrap_or_default().name().into(),
+                page_cache: tuning.page_cache.name().into(),
                 ..self.settings
             },
             io: IoSummary {
-                backend: name(budget.disk.backend()),
+                backend: budget.disk.backend().name().into(),
                 direct: io.buffered_files == 0 && (io.direct_files > 0 || tuning.page_cache == PageCache::Bypass),
                 reads: io.reads,
                 writes: io.writes,
@@ -187,39 +191,4 @@ impl Stats {
 
 pub(crate) fn buckets(histogram: &hdrhistogram::Histogram<u64>) -> Vec<(u64, u64)> {
     histogram.iter_recorded().map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect()
-}
-
-type Listener<T, R> = Option<Box<dyn Fn(&T) -> R + Send + Sync>>;
-
-/// Lets another thread follow a run.
-#[derive(Default)]
-pub struct Observer {
-    pub lookup_rows: AtomicU64,
-    pub source_rows: AtomicU64,
-    /// An estimate, or zero.
-    pub expected_source_rows: AtomicU64,
-    /// A file that the caller will write, and that the job therefore must not name.
-    pub report_path: Option<std::path::PathBuf>,
-    /// Told at once of anything that keeps the run waiting.
-    pub on_notice: Listener<str, ()>,
-    /// Told of the outcome after the commit, and before an upsert counts as finished.
-    pub on_done: Listener<Stats, crate::Result<()>>,
-    /// Told how far a run came that failed. Not told of a job that names one file twice, which is never begun.
-    pub on_failure: Listener<Stats, ()>,
-}
-
-impl Observer {
-    pub(crate) fn notice(&self, text: &str) {
-        self.on_notice.iter().for_each(|tell| tell(text));
-    }
-
-    pub(crate) fn failed(&self, stats: Stats, error: &Error) {
-        if let Some(tell) = &self.on_failure {
-            tell(&Stats { status: Status::Failed, error: Some(error.clone()), ..stats });
-        }
-    }
-
-    pub(crate) fn lookup_rows_read(&self, rows: usize) {
-        self.lookup_rows.fetch_add(rows as u64, Relaxed);
-    }
 }

@@ -5,7 +5,7 @@ use lookaside_store::Result;
 use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store};
 use lookaside_store::io::{Disk, DiskConfig};
 use lookaside_store::memory::Ledger;
-use lookaside_store::probe::{Found, Probes};
+use lookaside_store::probe::{Found, Index, Probes};
 use lookaside_store::sort::SortBuffer;
 
 const ROWS: u64 = 1_000_000;

@@ -16,9 +16,20 @@ pub enum Error {
     Foreign { path: PathBuf, detail: String },
     #[error("not enough memory for {what}: {} needed, {} left", ByteSize(*needed as u64), ByteSize(*left as u64))]
     Memory { what: &'static str, needed: usize, left: usize },
-    /// A setting that this machine cannot give.
-    #[error("{0}")]
-    Unavailable(String),
+    /// The I/O path that was asked for by name.
+    #[error("{path} is not available here: {reason}")]
+    NoIoPath { path: &'static str, reason: String },
+    #[error("the filesystem of {} has no direct I/O", folder.display())]
+    NoDirectIo { folder: PathBuf },
+    #[error("the cache has too many pages")]
+    TooManyPages,
+    #[error("a row is longer than 4 GiB")]
+    RowTooLong,
+    /// An earlier call failed, and said why.
+    #[error("the cache could not be sorted")]
+    Unsorted,
+    #[error("the work was cancelled")]
+    Cancelled,
 }
 
 impl Error {

@@ -3,7 +3,7 @@
 
 use crate::btree::data;
 use crate::btree::data::Cell;
-use crate::btree::index::entries::{Entries, Entry, Plan};
+use crate::btree::index::entries::{Entries, Entry, NodePlan};
 use crate::btree::index::node;
 use crate::btree::index::node::Node;
 use crate::btree::index::search::Count;
@@ -26,7 +26,7 @@ fn mutations(make: impl Fn(&mut fastrand::Rng, &mut [u8]), try_one: impl Fn(&mut
 #[test]
 fn nodes() {
     let make = |random: &mut fastrand::Rng, page: &mut [u8]| {
-        let (mut entries, mut plan) = (Entries::default(), Plan::new(0, random.bool(), PageSize::MIN, 0));
+        let (mut entries, mut plan) = (Entries::default(), NodePlan::new(0, random.bool(), PageSize::MIN, 0));
         for number in 0..random.u8(1..60) {
             let key = [&[7, number][..], &[1; 12][..random.usize(..3) * 6]].concat();
             let entry =

@@ -1,11 +1,9 @@
-//! The storage layer of Lookaside: an ordered multi-map from byte keys to byte rows, under a memory limit.
+//! The storage layer of Lookaside: a multi-map from byte keys to byte rows, under a memory limit.
 //!
-//! A [`Store`] is an *index cache* (a B+tree) and a *data cache* (slotted pages), each a paged file with a pool.
-//! A [`Loader`] fills one from rows in any order, and a [`SharedStore`] answers batches of probes from many threads.
-//! [`SavedCache`] gives a store named files, snapshots and a crash-safe commit.
-//!
-//! Where only exact keys will be asked for, an [`AdaptiveLoader`] makes a [`HashedStore`] of rows that fit in memory,
-//! and a [`PartitionedStore`] of rows that do not.
+//! A [`btree::Store`] is an *index cache* (a B+tree) and a *data cache* (slotted pages), each a paged file with a pool.
+//! An [`adaptive::AdaptiveLoader`] takes rows in any order, and makes the cheapest [`probe::Index`] that can answer what
+//! will be asked: a hash index, partitions on the disk, or such a tree. A [`commit::SavedCache`] gives a tree named
+//! files, snapshots and a crash-safe commit.
 //!
 //! ```
 //! use lookaside_store::btree::{Config, Store};
@@ -29,11 +27,12 @@
 pub mod adaptive;
 pub mod btree;
 pub mod bytes;
+pub mod choice;
 pub mod commit;
 mod error;
 #[cfg(test)]
 mod fuzz;
-pub mod hash;
+mod hash;
 pub mod io;
 pub mod memory;
 pub mod paging;

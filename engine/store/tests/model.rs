@@ -1,16 +1,17 @@
 //! The store against a sorted list, for every way of building and probing it.
 
 use lookaside_store::Error;
-use lookaside_store::adaptive::{Access, AdaptiveLoader, LoadBuffer, Loaded};
-use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store, Sweep};
+use lookaside_store::adaptive::{Access, AdaptiveLoader, LoadBuffer};
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store};
 use lookaside_store::bytes::Records;
 use lookaside_store::io::{Backend, Disk, DiskConfig, SimulatedDisk};
 use lookaside_store::memory::{Ledger, Reservation};
 use lookaside_store::paging::{Eviction, PageSize};
-use lookaside_store::probe::{Found, Probes, Reach, Scan, Span};
+use lookaside_store::probe::{Found, Index, PassSettings, Probes, Reach, Scan, Span};
 use lookaside_store::sort::{Record, SortBuffer, Sorter};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use std::sync::Arc;
 
 type Row = (Vec<u8>, Vec<u8>, Reach);
 
@@ -69,7 +70,7 @@ fn expected<'a>(sorted: &'a [Row], span: &Span, limit: usize) -> Vec<&'a [u8]> {
     rows
 }
 
-fn answer(store: &Loaded, probes: &Probes, found: &Found, probe: usize) -> Vec<Vec<u8>> {
+fn answer(store: &dyn Index, probes: &Probes, found: &Found, probe: usize) -> Vec<Vec<u8>> {
     if let Some(rows) = found.rows(probe) {
         return rows.map(<[u8]>::to_vec).collect();
     }
@@ -118,9 +119,8 @@ proptest! {
         let budget = if tight { Store::LEAST_BYTES + (1 << 20) } else { 256 << 20 };
         let store = Store::temporary(&disk(&dir, io, seed), config, memory(budget)).unwrap();
         let build = if insert { Build::Insert } else { Build::Bulk };
-        let store = Loaded::Tree(SharedStore::new(load(store, build, threads, &rows, config.has_reach), threads));
-        let Loaded::Tree(tree) = &store else { unreachable!() };
-        tree.lock().verify().unwrap();
+        let store = Arc::new(SharedStore::new(load(store, build, threads, &rows, config.has_reach), threads));
+        store.lock().verify().unwrap();
         rows.sort_by(|a, b| a.0.cmp(&b.0));
 
         for exact in [true, false] {
@@ -141,14 +141,14 @@ proptest! {
             }
             let mut found = Found::new(100_000);
             if window == 0 {
-                let (sweep, mut buffer) = (Sweep::new(&mut tree.lock(), &probes, threads, 0).unwrap(), SortBuffer::default());
-                sweep.push(&mut buffer, 7, &probes).unwrap();
-                sweep.finish(&mut tree.lock(), vec![buffer]).unwrap().take(7, probes.len(), &mut found).unwrap();
+                let pass = store.clone().start_pass(&PassSettings { kind: probes.clone(), threads, users: 1 }).unwrap().unwrap();
+                pass.ask(pass.hold(b"batch", &probes).unwrap(), &probes).unwrap();
+                prop_assert_eq!(pass.finish().unwrap().next_batch(&mut found).unwrap().unwrap(), b"batch");
             } else {
                 store.probe(&probes, window, &mut found).unwrap();
             }
             for probe in 0..probes.len() {
-                prop_assert!(answer(&store, &probes, &found, probe) == expected(&rows, &probes.span(probe), limit), "probe {}", probe);
+                prop_assert!(answer(&*store, &probes, &found, probe) == expected(&rows, &probes.span(probe), limit), "probe {}", probe);
             }
         }
     }
@@ -225,7 +225,7 @@ fn a_store_in_memory_answers_alike_once_it_has_its_directory() {
         let config = Config { has_reach: seed % 7 > 2, ..Config::default() };
         let store = Store::temporary(&disk(&dir, 1, 0), config, memory(64 << 20)).unwrap();
         let store = load(store, [Build::Bulk, Build::Insert][seed as usize % 2], 1, &rows, config.has_reach);
-        let store = Loaded::Tree(SharedStore::new(store, 3));
+        let store = SharedStore::new(store, 3);
         rows.sort_by(|a, b| a.0.cmp(&b.0));
         for (exact, limit) in [(true, 1), (true, usize::MAX), (false, 1), (false, 3), (false, usize::MAX)] {
             let (mut probes, mut found) =
@@ -265,7 +265,7 @@ fn exact_keys_get_the_same_answers_whether_or_not_the_rows_fit_a_hash_index() {
             AdaptiveLoader::new(store, Access::Batches, random.choice([None, Some(0), Some(0)]).unwrap(), threads);
         let buffers = feed(&loader, threads, &rows, false);
         let store = loader.finish(buffers, threads).unwrap();
-        hashed += usize::from(matches!(store, Loaded::Hashed(_)));
+        hashed += usize::from(store.name() == "hashed");
         assert_eq!(store.stats().entries as usize, rows.len());
         rows.sort_by(|a, b| a.0.cmp(&b.0));
         for limit in [1, 3, usize::MAX] {
@@ -278,7 +278,7 @@ fn exact_keys_get_the_same_answers_whether_or_not_the_rows_fit_a_hash_index() {
             store.probe(&probes, usize::MAX, &mut found).unwrap();
             for probe in 0..probes.len() {
                 let expected = expected(&rows, &probes.span(probe), limit);
-                assert!(answer(&store, &probes, &found, probe) == expected, "{seed} {probe}");
+                assert!(answer(&*store, &probes, &found, probe) == expected, "{seed} {probe}");
             }
         }
     }
@@ -308,25 +308,29 @@ fn rows_beyond_the_memory_are_partitioned_unless_one_key_or_row_is_too_large() {
         let loader = AdaptiveLoader::new(store, Access::OnePass, None, threads);
         let buffers = feed(&loader, threads, &rows, false);
         let store = loader.finish(buffers, threads).unwrap();
-        assert_eq!(matches!(store, Loaded::Partitioned(_)), !is_skewed && longest < 65_000, "{seed}");
+        assert_eq!(store.name() == "partitioned", !is_skewed && longest < 65_000, "{seed}");
 
         let kind =
             Probes { reverse: seed % 2 == 0, limit: if is_skewed { 2 } else { usize::MAX }, ..Probes::default() };
         let batch = |len| Probes { keys: (0..len).map(|_| any_key(&mut random)).collect(), ..kind.clone() };
         let (batches, mut found, mut answers) = ([300, 0, 1, 5000].map(batch), Found::new(1 << 20), None);
-        if let Loaded::Partitioned(store) = &store {
-            batches.iter().zip(0..).for_each(|(probes, number)| store.push(number, probes).unwrap());
-            answers = Some(store.finish(&kind, threads).unwrap());
+        if store.name() == "partitioned" {
+            let pass =
+                store.clone().start_pass(&PassSettings { kind: kind.clone(), threads, users: 1 }).unwrap().unwrap();
+            for probes in &batches {
+                pass.ask(pass.hold(&[], probes).unwrap(), probes).unwrap();
+            }
+            answers = Some(pass.finish().unwrap());
         }
-        for (probes, number) in batches.iter().zip(0..) {
+        for probes in &batches {
             match &mut answers {
-                Some(answers) => answers.take(number, probes.len(), &mut found).unwrap(),
+                Some(answers) => drop(answers.next_batch(&mut found).unwrap()),
                 None => store.probe(probes, usize::MAX, &mut found).unwrap(),
             }
             for (probe, key) in probes.keys.iter().enumerate() {
                 let all = model.get(key).into_iter().flatten();
                 let expected: Vec<_> = if kind.reverse { all.rev().collect() } else { all.collect() };
-                assert!(answer(&store, probes, &found, probe).iter().eq(expected.into_iter().take(kind.limit)));
+                assert!(answer(&*store, probes, &found, probe).iter().eq(expected.into_iter().take(kind.limit)));
                 assert!(probe > 9 || store.has_any(probes.span(probe)).unwrap() == model.contains_key(key));
             }
         }

@@ -11,8 +11,9 @@ use arrow_array::RecordBatchReader;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use parking_lot::Mutex;
 
-use crate::compression::Compression;
+use crate::databases::Database;
 use crate::error::usage;
+use crate::formats::Compression;
 
 /// Arrow batches that can be read once.
 #[derive(Clone)]
@@ -24,9 +25,7 @@ pub enum Table {
     File(PathBuf),
     /// Standard input or output.
     Standard,
-    Sqlite(PathBuf),
-    /// A `postgres://` URL.
-    Postgres(String),
+    Database(Database),
     /// A saved cache, by name.
     Cache(String),
     Batches(Batches),
@@ -38,12 +37,10 @@ impl Table {
         let (text, bytes) = (text.as_ref(), text.as_ref().as_bytes());
         if bytes == b"-" {
             Self::Standard
-        } else if let Some(path) = bytes.strip_prefix(b"sqlite:") {
-            Self::Sqlite(OsStr::from_bytes(path).into())
+        } else if let Some(database) = Database::named(text) {
+            Self::Database(database)
         } else if let Some(name) = bytes.strip_prefix(b"cache:") {
             Self::Cache(String::from_utf8_lossy(name).into())
-        } else if bytes.starts_with(b"postgres://") || bytes.starts_with(b"postgresql://") {
-            Self::Postgres(text.to_string_lossy().into())
         } else {
             Self::File(text.into())
         }
@@ -61,8 +58,9 @@ impl Table {
 
     /// Runs one SQL statement on this database, and commits it.
     pub fn execute(&self, statement: &str) -> crate::Result<()> {
-        let portion = crate::budget::Portion { bytes: 1 << 16, rows: 1 << 10, row_bytes: 1 << 20 };
-        let mut connection = crate::db::connect(self, true, portion)?;
+        let portion =
+            crate::budget::Portion { bytes: 1 << 16, rows: 1 << 10, row_bytes: 1 << 20, memory_per_row_byte: 32 };
+        let mut connection = self.database()?.connect(true, portion)?;
         connection.execute(statement)?;
         connection.commit()
     }
@@ -79,12 +77,22 @@ impl Table {
     }
 
     pub fn is_database(&self) -> bool {
-        matches!(self, Self::Sqlite(_) | Self::Postgres(_))
+        matches!(self, Self::Database(_))
+    }
+
+    /// Fails if it is not one.
+    pub fn database(&self) -> crate::Result<&Database> {
+        self.check_scheme()?;
+        match self {
+            Self::Database(database) => Ok(database),
+            other => Err(usage!("{other} is not a database; name one as sqlite:FILE or postgres://...")),
+        }
     }
 
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Sqlite(path) => Some(path),
+            Self::File(path) => Some(path),
+            Self::Database(database) => database.path(),
             _ => None,
         }
     }
@@ -92,23 +100,22 @@ impl Table {
     pub fn relative_to(self, folder: &Path) -> Self {
         match self {
             Self::File(path) if foreign_scheme(&path).is_none() => Self::File(folder.join(path)),
-            Self::Sqlite(path) => Self::Sqlite(folder.join(path)),
+            Self::Database(database) => Self::Database(database.relative_to(folder)),
             other => other,
         }
     }
 
     /// The same text for the same table, from whichever folder it is named.
     pub fn identity(&self) -> String {
-        match self {
-            Self::File(path) | Self::Sqlite(path) => std::fs::canonicalize(path)
+        if let Some(path) = self.path() {
+            return std::fs::canonicalize(path)
                 .or_else(|_| std::path::absolute(path))
                 .unwrap_or_default()
                 .display()
-                .to_string(),
-            Self::Postgres(url) => match crate::db::options_hash(url) {
-                Some(hash) => format!("{self} with options {hash:016x}"),
-                None => self.to_string(),
-            },
+                .to_string();
+        }
+        match self {
+            Self::Database(database) => database.identity(),
             Self::Batches(batches) => format!("{:p}", Arc::as_ptr(&batches.0)),
             other => other.to_string(),
         }
@@ -145,8 +152,7 @@ impl fmt::Display for Table {
             Self::File(path) if !path.exists() => f.write_str(&crate::secrets::hidden(&path.to_string_lossy())),
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Standard => f.write_str("standard input"),
-            Self::Sqlite(path) => write!(f, "sqlite:{}", crate::secrets::hidden(&path.to_string_lossy())),
-            Self::Postgres(url) => f.write_str(&crate::db::postgres_identity(url)),
+            Self::Database(database) => database.fmt(f),
             Self::Cache(name) => write!(f, "cache:{name}"),
             Self::Batches(_) => f.write_str("the Arrow batches"),
         }

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     DamagedCache,
     /// Whoever was reading the output has stopped.
     Closed,
+    /// Another thread asked for the work to stop.
+    Cancelled,
     /// A fault in the engine.
     Internal,
 }
@@ -95,14 +97,20 @@ pub use {failed, usage};
 
 impl From<lookaside_store::Error> for Error {
     fn from(error: lookaside_store::Error) -> Self {
-        use lookaside_store::Error::{Damaged, Foreign, Io, Memory, Unavailable};
+        use lookaside_store::Error::*;
         match error {
             Memory { .. } => failed!(Memory, "{error}; raise --memory"),
-            Unavailable(_) => failed!(Unavailable, "{error}"),
+            NoIoPath { .. } => failed!(Unavailable, "{error}; use --io auto"),
+            NoDirectIo { .. } => {
+                failed!(Unavailable, "{error}, which --page-cache bypass needs; choose another --cache-dir")
+            }
+            TooManyPages => failed!(Unavailable, "{error}; raise --page-size"),
+            RowTooLong => failed!(Limit, "{error}"),
+            Cancelled => failed!(Cancelled, "{error}"),
             Damaged { .. } => {
                 failed!(DamagedCache, "{error}; restore the cache from a copy, or rebuild it with --recache")
             }
-            Io { .. } | Foreign { .. } => failed!(Io, "{error}"),
+            Io { .. } | Foreign { .. } | Unsorted => failed!(Io, "{error}"),
         }
     }
 }

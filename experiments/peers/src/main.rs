@@ -7,12 +7,11 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use lookaside_store::Error;
-use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store, Sweep};
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store};
 use lookaside_store::commit::SavedCache;
 use lookaside_store::io::{Disk, DiskConfig, PageCache};
 use lookaside_store::memory::{Ledger, Reservation};
-use lookaside_store::probe::{Found, Probes};
-use lookaside_store::sort::SortBuffer;
+use lookaside_store::probe::{Index, PassSettings, Found, Probes};
 use serde_json::{Value, json};
 
 const BATCH: usize = 4096;
@@ -93,14 +92,15 @@ fn ours(arm: &str, rows: usize, keys: &[[u8; 8]]) -> Result<Value> {
             json!({ "seconds": seconds / reads * rows as f64, "reads_per_lookup": reads / SAMPLE as f64 })
         }
         "ours-stream" => {
-            let (mut store, started, mut buffer) = (saved()?, Instant::now(), SortBuffer::default());
-            let sweep = Sweep::new(&mut store, &Probes::default(), 2, 0)?;
-            keys.chunks(BATCH)
-                .zip(0..)
-                .try_for_each(|(keys, number)| sweep.push(&mut buffer, number, &batches(keys)[0]))?;
-            let mut answers = sweep.finish(&mut store, vec![buffer])?;
-            for (keys, number) in keys.chunks(BATCH).zip(0..) {
-                answers.take(number, keys.len(), &mut found)?;
+            let (store, started) = (std::sync::Arc::new(SharedStore::new(saved()?, 2)), Instant::now());
+            let pass = store.start_pass(&PassSettings { kind: Probes::default(), threads: 2, users: 1 })?.expect("a tree");
+            for keys in keys.chunks(BATCH) {
+                let probes = &batches(keys)[0];
+                pass.ask(pass.hold(&[], probes)?, probes)?;
+            }
+            let mut replay = pass.finish()?;
+            for keys in keys.chunks(BATCH) {
+                replay.next_batch(&mut found)?;
                 sum.add_found(&found, keys.len());
             }
             json!({ "seconds": started.elapsed().as_secs_f64(), "answer": sum.1 })

@@ -12,6 +12,7 @@ mod files;
 mod guards;
 mod hints;
 mod jobs;
+mod memory;
 mod model;
 mod modes;
 mod public_data;

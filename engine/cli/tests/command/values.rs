@@ -325,7 +325,7 @@ fn nested_values_are_json_whatever_they_hold() {
     assert_eq!(scratch.run("join s.parquet t.csv --on k --output-format jsonl").ok().trim(), expected);
     scratch.run("join s.parquet t.csv --on k -o o.parquet").ok();
     assert_eq!(
-        scratch.python("import duckdb; print(*duckdb.sql(\"SELECT typeof(v) FROM 'o.parquet'\").fetchone())"),
+        scratch.python("import duckdb; print(*duckdb.sql(\"SELECT typeof(v) FROM 'o.parquet'\").fetchall()[0])"),
         "VARIANT\n"
     );
 }

@@ -3,18 +3,19 @@
 use lookaside_store::btree::SharedStore;
 use lookaside_store::bytes::Records;
 use lookaside_store::commit::{FORMAT_VERSION, SavedCache};
-use lookaside_store::probe::{Scan, Span, StoreStats};
+use lookaside_store::probe::{Index, Scan, Span, StoreStats};
 
 use super::layout::PartSignature;
 use super::{Definition, Saved, named, would_lose_upserts};
 use crate::batch::{Batch, CellsBuilder, Column, row};
 use crate::budget::Budget;
+use crate::engine::Engine;
 use crate::error::{Doing, failed, usage};
 use crate::key::{Matching, NULL_FIRST, Operand, make_successor, timezone};
 use crate::options::{OutputOptions, Tuning};
 use crate::origin::Origin;
+use crate::sink::{Contents, Slot};
 use crate::types::{Declared, Field};
-use crate::write::{Contents, Slot};
 use crate::{CacheUse, Counts, LookupStats, Result, Stats, workers};
 
 /// What a saved cache is.
@@ -41,7 +42,8 @@ pub struct Caches(Budget);
 
 impl Caches {
     pub fn open(tuning: &Tuning) -> Result<Self> {
-        Budget::new(tuning).map(Self)
+        let (_, budget) = Engine::sole(tuning)?.start(&Default::default())?;
+        Ok(Self(budget))
     }
 
     /// The names in order, those of damaged caches too.
@@ -114,7 +116,7 @@ impl Caches {
             definition.signature.key.iter().find_map(|part| part.timezone.as_deref()).map(timezone).transpose()?;
         let contents =
             Contents { fields: definition.stored_fields(), origin: Origin::named(format!("cache:{name}")), zone };
-        let sink = crate::write::open(output, &contents, &self.0)?;
+        let sink = crate::output::open(output, &contents, &self.0)?;
         let store = saved.store(&self.0, self.0.divide(&[None])?.remove(0))?;
         let key = &definition.signature.key;
         let least = key.len().min(definition.equalities.max(1));
@@ -150,7 +152,7 @@ impl Caches {
             name: name.into(),
             counts,
             cache: CacheUse::Reused,
-            store: store.lock().stats(),
+            store: store.stats(),
             ..LookupStats::default()
         };
         Ok(Stats { rows_in: 1, rows_out: count, lookups: vec![lookup], ..Stats::default() }.completed(&self.0, started))

@@ -6,8 +6,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::layout::Layout;
 use super::saved::{Definition, Provenance};
 use crate::error::{Doing, usage};
+use crate::input::{Input, OpenTable};
 use crate::options::CacheOptions;
-use crate::read::{Input, Reader};
+
 use crate::{Result, Table};
 
 impl Provenance {
@@ -68,8 +69,9 @@ pub struct Keeping {
 
 impl Keeping {
     /// Adds what only an open table can say, and checks that changes to it can be seen.
-    pub fn watch(provenance: &mut Provenance, options: &CacheOptions, reader: &Reader) -> Result<()> {
-        match (&reader.database, &options.version_sql) {
+    pub fn watch(provenance: &mut Provenance, options: &CacheOptions, table: &OpenTable) -> Result<()> {
+        let reader = &table.reader;
+        match (&table.database, &options.version_sql) {
             (Some(database), Some(query)) => provenance.fingerprint = Some(database.version(query)?),
             (Some(_), None) if options.max_age.is_none() => {
                 return Err(usage!(

@@ -15,7 +15,7 @@ use crate::key::{Encoded, Inexact, MOST_KEY_BYTES, NULL_FIRST, NULL_LAST, Operan
 use crate::options::KeyOptions;
 use crate::origin::Origin;
 use crate::secrets::recorded;
-use crate::types::{Field, Kind, Names};
+use crate::types::{Field, FieldNames, Kind};
 
 /// What becomes of a lookup row with a null in some column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum OnNull {
 }
 
 #[derive(Clone)]
-pub struct Part {
+pub struct KeyPart {
     pub operand: Operand,
     pub on_null: OnNull,
 }
@@ -92,12 +92,12 @@ pub struct Layout {
     /// All the table's columns.
     pub fields: Vec<Field>,
     /// The equality columns, the range columns, and then whatever else orders the matches.
-    pub key: Vec<Part>,
+    pub key: Vec<KeyPart>,
     pub equalities: usize,
     /// How many parts of the key the conditions name. A value that cannot be read is an error in those.
     pub compared: usize,
     /// Values for the conditions that the key cannot decide. A row starts with them.
-    pub checks: Vec<Part>,
+    pub checks: Vec<KeyPart>,
     /// The check that gives an entry its reach, and whether that is an upper bound.
     pub reach: Option<(usize, bool)>,
     /// The columns that follow them in a row.
@@ -116,7 +116,7 @@ pub fn reach_of(encoded: &[u8], is_upper: bool) -> Reach {
 
 impl Layout {
     /// A layout with equality columns alone.
-    pub fn new(fields: Vec<Field>, equalities: Vec<Part>, stored: Vec<usize>) -> Self {
+    pub fn new(fields: Vec<Field>, equalities: Vec<KeyPart>, stored: Vec<usize>) -> Self {
         let count = equalities.len();
         Self {
             fields,
@@ -131,7 +131,7 @@ impl Layout {
         }
     }
 
-    pub fn filtered(self, options: &KeyOptions, names: &Names) -> Result<Self> {
+    pub fn filtered(self, options: &KeyOptions, names: &FieldNames) -> Result<Self> {
         let Some(text) = &options.filter else { return Ok(self) };
         let scope = Scope { fields: &self.fields, names, timezone: options.matching()?.timezone, lookups: None };
         let expression = scope.compile(text, "--filter")?.into();
@@ -163,12 +163,12 @@ impl Layout {
         self.key.len() == self.equalities
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn parts(&self) -> impl Iterator<Item = &KeyPart> {
         self.key.iter().chain(&self.checks)
     }
 
     pub fn signature(&self) -> Signature {
-        let sign = |Part { operand, on_null }: &Part| PartSignature {
+        let sign = |KeyPart { operand, on_null }: &KeyPart| PartSignature {
             column: operand.field().name.clone(),
             read_as: operand.kind(),
             encoding: operand.encoding,
@@ -237,7 +237,7 @@ impl Layout {
                     "{place}: the range column {name:?} is null; say what that means with --null-bounds open (no bound) or --null-bounds skip"
                 ));
             }
-            fn value<'a>((encoded, part): &'a (Encoded, &Part), row: usize) -> &'a [u8] {
+            fn value<'a>((encoded, part): &'a (Encoded, &KeyPart), row: usize) -> &'a [u8] {
                 match encoded.values.get(row) {
                     [] if part.on_null == OnNull::Last => &[NULL_LAST],
                     [] => &[NULL_FIRST],

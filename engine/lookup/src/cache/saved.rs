@@ -12,7 +12,7 @@ use super::layout::{Layout, Signature};
 use crate::batch::{Batch, CellsBuilder, row};
 use crate::budget::Budget;
 use crate::error::{ErrorKind, FailingAs, failed, usage};
-use crate::read::{Reader, pushed};
+use crate::source::{Reader, pushed};
 use crate::types::{Declared, Field, Kind};
 use crate::{Error, Result};
 
@@ -170,7 +170,7 @@ impl Saved {
     }
 
     pub fn store(&self, budget: &Budget, memory: Reservation) -> Result<Store> {
-        Ok(self.snapshot.store(budget.store_config(0, 1)?, memory)?)
+        Ok(self.snapshot.store(crate::strategy::store_config(&budget.tuning, 0, 1)?, memory)?)
     }
 
     /// The cache as a table, in the order of its key.
@@ -179,8 +179,9 @@ impl Saved {
         let memory = budget.ledger.reserve(Store::LEAST_BYTES + (1 << 20) + bytes as usize / 128, "reading a cache")?;
         let (mut store, portion) = (self.store(budget, memory)?, budget.portion);
         let (checks, width) = (self.definition.signature.checks.len(), self.definition.stored.len());
+        let cancel = budget.cancel.clone();
         let pieces = move |_: &[usize]| {
-            Ok(pushed(move |emit| {
+            Ok(pushed(cancel, move |emit| {
                 let (mut cells, mut first_row) = (CellsBuilder::default(), 1);
                 let mut flush = |cells: &mut CellsBuilder| {
                     let rows = cells.spans.len() / width;

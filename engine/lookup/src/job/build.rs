@@ -1,42 +1,32 @@
 //! Building a job's caches: ahead of time, or while its source starts.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use lookaside_store::memory::Reservation;
 use lookaside_store::threads::in_parallel;
 
-use super::plan::Planner;
-use super::{CacheBuild, Context, Job, Lookup, conflicts};
-use crate::budget::Budget;
-use crate::cache::Cache;
+use super::{CacheBuild, Job, conflicts};
+use crate::cache::{Cache, Catalog};
+use crate::engine::Engine;
 use crate::error::usage;
+use crate::flow::Context;
+use crate::lookup::{Binding, Usage};
+use crate::options::steps::Lookup;
 use crate::options::{Condition, Names, Renaming, Renamings};
 use crate::origin::Origin;
-use crate::{Error, Observer, Result, Stats, Table};
-
-/// Gives each cache its share of the memory, and returns the shares of as many other stores.
-pub fn share_memory(budget: &Budget, caches: &mut [Cache], others: usize) -> Result<Vec<Reservation>> {
-    let sizes: Vec<_> = caches.iter().map(|cache| cache.table_bytes).chain(std::iter::repeat_n(None, others)).collect();
-    let mut shares = budget.divide(&sizes)?.into_iter();
-    for (cache, share) in caches.iter_mut().zip(&mut shares) {
-        cache.share_bytes = share.bytes();
-        *cache.memory.get_mut() = Some(share);
-    }
-    Ok(shares.collect())
-}
+use crate::{Error, Observer, Result, Stats, strategy};
 
 /// Builds caches while `pass` starts. Also returns how many were built at once.
-pub fn with_prebuilding<T: Send>(context: &Context, pass: impl FnOnce() -> Result<T>) -> Result<(T, usize)> {
-    let waiting: Vec<_> = context.caches.iter().filter(|cache| cache.prebuild).collect();
+pub fn with_prebuilding<T: Send>(
+    caches: &[Arc<Cache>],
+    context: &Context,
+    pass: impl FnOnce() -> Result<T>,
+) -> Result<(T, usize)> {
+    let waiting: Vec<_> = caches.iter().filter(|cache| cache.demand().prebuild).collect();
     let threads = context.budget.threads;
-    // A file keeps every thread busy, and a database leaves them waiting.
-    let suitable = waiting
-        .iter()
-        .filter(|cache| !matches!(cache.input.table, Table::File(_) | Table::Cache(_)))
-        .count()
-        .min(2 * threads);
-    let builders = context.budget.tuning.concurrent_builds.0.unwrap_or(suitable).clamp(1, waiting.len().max(1));
+    let from_databases = waiting.iter().filter(|cache| cache.is_from_database()).count();
+    let builders = strategy::builders(&context.budget.tuning, waiting.len(), from_databases, threads);
     let next = AtomicUsize::new(0);
     let build = |_| {
         while let Some(cache) = waiting.get(next.fetch_add(1, Relaxed)) {
@@ -67,27 +57,22 @@ pub fn build(build: &CacheBuild, observer: &Observer) -> Result<Stats> {
     lookup.options.returned = vec![Renamings(returned.collect())];
     let job = Job { read, tuning, ..Job::new(table) };
     conflicts::check(&job, observer, false)?;
-    let stats = build_cache(&job, &lookup, observer).inspect_err(|error| observer.failed(Stats::default(), error))?;
+    let stats = build_cache(&job, &lookup, observer)
+        .map_err(|error| observer.explained(error))
+        .inspect_err(|error| observer.failed(Stats::default(), error))?;
     observer.on_done.iter().try_for_each(|report| report(&stats))?;
     Ok(stats)
 }
 
 fn build_cache(job: &Job, lookup: &Lookup, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
-    let budget = Budget::new(&job.tuning)?;
-    let mut planner = Planner::new(job, &budget, None);
-    let stage = planner.lookup(lookup, None)?;
-    planner.check_types_were_used()?;
-    share_memory(&budget, &mut planner.caches, 0)?;
-    let context = Context {
-        budget: &budget,
-        observer,
-        caches: &planner.caches,
-        origin: Origin::default(),
-        source_rows: None,
-        notes: Default::default(),
-    };
-    planner.caches[0].open(budget.threads, &context)?;
-    let lookups = vec![stage.stats(true, &context)];
-    Ok(Stats { lookups, notes: context.notes.into_inner(), ..Stats::default() }.completed(&budget, started))
+    let (_work, budget) = Engine::sole(&job.tuning)?.start(&observer.cancel)?;
+    let mut catalog = Catalog::new(&budget, &job.read);
+    let (binding, _) = Binding::plan(&mut catalog, lookup, None, Usage::Connected { source_rows: None })?;
+    catalog.check_types_were_used()?;
+    let step = binding.with_cache(catalog.finish(0)?.caches.remove(0), Arc::default());
+    let context = Context::new(&budget, observer, Origin::default(), None);
+    step.cache.open(budget.threads, &context)?;
+    let lookups = vec![step.stats(true, &context)];
+    Ok(Stats { lookups, notes: context.notes(), ..Stats::default() }.completed(&budget, started))
 }

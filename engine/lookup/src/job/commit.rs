@@ -2,13 +2,15 @@
 
 use lookaside_store::memory::Reservation;
 
-use super::plan::Stage;
-use super::{Context, Job, Step};
+use super::{Job, Step};
+use crate::dimension::RunIdentity;
+use crate::dimension::UpsertStep;
 use crate::error::Doing;
+use crate::flow::Context;
+use crate::pipeline::PipelineStep;
+use crate::sink::Sink;
 use crate::table::fingerprint;
-use crate::upsert::RunIdentity;
-use crate::write::Sink;
-use crate::{Result, Table, upsert};
+use crate::{Result, Table};
 
 /// `None` if the source cannot be read again, so that no run is the same as an earlier one.
 pub fn run_identity(job: &Job) -> Option<RunIdentity> {
@@ -27,29 +29,30 @@ pub fn run_identity(job: &Job) -> Option<RunIdentity> {
     let command = format!("{states:?} {} {output:?} {read:?} {source_options:?} {steps:?}", job.source.identity());
     Some(RunIdentity {
         hash: format!("{:032x}", xxhash_rust::xxh3::xxh3_128(command.as_bytes())),
-        covers_inputs: states.iter().all(Option::is_some),
+        covers_inputs: states.iter().all(Option::is_some)
+            && !steps.iter().any(|step| matches!(step, Step::Prepared(_))),
     })
 }
 
 /// All that a run writes to.
 pub struct Destinations<'a> {
-    pub stages: &'a [Stage],
+    pub steps: &'a [PipelineStep],
     pub output: &'a dyn Sink,
     pub context: &'a Context<'a>,
 }
 
 impl Destinations<'_> {
-    pub fn upserts(&self) -> impl Iterator<Item = &upsert::Stage> {
-        self.stages.iter().filter_map(|stage| if let Stage::Upsert(stage) = stage { Some(&**stage) } else { None })
+    pub fn upserts(&self) -> impl Iterator<Item = &UpsertStep> {
+        self.steps.iter().filter_map(|step| if let PipelineStep::Upsert(step) = step { Some(&**step) } else { None })
     }
 
     fn rejects(&self) -> impl Iterator<Item = &dyn Sink> {
-        self.stages.iter().filter_map(Stage::rejects).map(|rejects| &*rejects.0)
+        self.steps.iter().filter_map(PipelineStep::rejects).map(|rejects| &*rejects.0)
     }
 
     /// Whether an upsert commits to something that outlives the run.
     fn is_lasting(&self) -> bool {
-        self.upserts().any(|stage| stage.note_path().is_some())
+        self.upserts().any(|step| step.note_path().is_some())
     }
 
     /// For a run that fails because of the very rows that they list.
@@ -61,20 +64,22 @@ impl Destinations<'_> {
     pub fn commit(&self) -> Result<()> {
         let sinks: Vec<&dyn Sink> = self.rejects().chain([self.output]).collect();
         sinks.iter().try_for_each(|sink| sink.finish(self.is_lasting()))?;
-        self.upserts().try_for_each(|stage| stage.prepare())?;
-        self.upserts().try_for_each(|stage| stage.announce(self.context.budget))?;
+        self.upserts().try_for_each(|step| step.prepare())?;
+        self.context.check_cancelled()?;
+        self.context.budget.disk.ignore_cancel();
+        self.upserts().try_for_each(|step| step.announce(self.context.budget))?;
         sinks.iter().try_for_each(|sink| sink.publish())?;
-        self.upserts().try_for_each(|stage| stage.commit())
+        self.upserts().try_for_each(|step| step.commit())
     }
 
     /// Finishes an interrupted run that had committed. Only a cache that lags behind its target is left to load.
     pub fn complete(&self, shares: Vec<Option<Reservation>>) -> Result<()> {
-        for (stage, memory) in self.upserts().zip(shares) {
-            stage.resume();
-            if let Some(memory) = memory.filter(|_| stage.cache_lags()) {
-                stage.open(memory, self.context)?;
-                stage.prepare()?;
-                stage.commit()?;
+        for (step, memory) in self.upserts().zip(shares) {
+            step.resume();
+            if let Some(memory) = memory.filter(|_| step.cache_lags()) {
+                step.open(memory, self.context)?;
+                step.prepare()?;
+                step.commit()?;
             }
         }
         let note =
@@ -88,16 +93,16 @@ impl Destinations<'_> {
         if self.is_lasting() {
             self.output.settle()?;
         }
-        self.upserts().for_each(upsert::Stage::close);
+        self.upserts().for_each(UpsertStep::close);
         Ok(())
     }
 }
 
 /// The very last step: after it, the same command is a new run.
-pub fn forget_run(stages: &[Stage]) -> Result<()> {
-    for stage in stages {
-        if let Stage::Upsert(stage) = stage
-            && let Some(path) = stage.note_path()
+pub fn forget_run(steps: &[PipelineStep]) -> Result<()> {
+    for step in steps {
+        if let PipelineStep::Upsert(step) = step
+            && let Some(path) = step.note_path()
         {
             std::fs::remove_file(&path).doing("remove", path.display())?;
         }

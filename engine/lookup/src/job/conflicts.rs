@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Job, Step, Upsert};
+use super::{Job, Step};
 use crate::error::usage;
+use crate::options::steps::Upsert;
 use crate::{Observer, Result, Table};
 
 const STANDARD_INPUT: &str = "/proc/self/fd/0";
@@ -75,7 +76,7 @@ pub fn check(job: &Job, observer: &Observer, has_output: bool) -> Result<()> {
     let paths = paths
         .chain(matches!(job.source, Table::Standard).then_some(Path::new(STANDARD_INPUT)))
         .chain(matches!(output, Some(Table::Standard)).then_some(Path::new(STANDARD_OUTPUT)));
-    crate::devices::check_dedicated(Path::new("/sys"), dir, paths)
+    crate::job::devices::check_dedicated(Path::new("/sys"), dir, paths)
 }
 
 fn check_caches(job: &Job) -> Result<()> {
@@ -98,8 +99,8 @@ fn check_locks(job: &Job) -> Result<()> {
     let mut locks = HashSet::new();
     for (database, table) in targets.chain([(&job.output.output, &job.output.output_table)]) {
         let lock = match (database, table) {
-            (Some(sqlite @ Table::Sqlite(_)), _) => sqlite.identity(),
-            (Some(postgres @ Table::Postgres(_)), Some(table)) => format!("{postgres} {}", table.to_lowercase()),
+            (Some(file @ Table::Database(_)), _) if file.path().is_some() => file.identity(),
+            (Some(server @ Table::Database(_)), Some(table)) => format!("{server} {}", table.to_lowercase()),
             _ => continue,
         };
         if !locks.insert(lock) {
@@ -113,7 +114,7 @@ fn check_locks(job: &Job) -> Result<()> {
 fn check_output(job: &Job, output: &Path) -> Result<()> {
     let Some(id) = FileId::of(output) else { return Ok(()) };
     match job.inputs().find(|table| FileId::of_input(table).as_ref() == Some(&id)) {
-        Some(database @ Table::Sqlite(_)) => Err(usage!(
+        Some(database @ Table::Database(_)) => Err(usage!(
             "the output would overwrite {database}; to add a table to it, give -o {database} --output-table NAME"
         )),
         Some(table) if !std::ptr::eq(table, &job.source) => {
@@ -139,7 +140,7 @@ fn check_reports(job: &Job, observer: &Observer, output: Option<&Table>) -> Resu
             }
             continue;
         }
-        if let Table::Sqlite(_) | Table::Postgres(_) | Table::Cache(_) = Table::new(path) {
+        if let Table::Database(_) | Table::Cache(_) = Table::new(path) {
             return Err(usage!("--rejects and --stats take a file or -, and {} is neither", Table::new(path)));
         }
         Table::File(path.into()).check_scheme()?;

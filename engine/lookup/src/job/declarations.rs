@@ -7,8 +7,8 @@ use crate::convert::Checks;
 use crate::types::Field;
 
 struct Declaration {
-    /// The stage on whose entry it is checked.
-    stage: usize,
+    /// The step on whose entry it is checked.
+    step: usize,
     column: usize,
     field: Field,
 }
@@ -23,14 +23,14 @@ pub struct Declarations {
 }
 
 impl Declarations {
-    pub fn check(&mut self, stage: usize, column: usize, field: &Field) {
+    pub fn check(&mut self, step: usize, column: usize, field: &Field) {
         if field.needs_checking() {
-            self.open.push(Declaration { stage, column, field: field.clone() });
+            self.open.push(Declaration { step, column, field: field.clone() });
         }
     }
 
-    pub fn declared_by_step(&mut self, stage: usize, column: usize, field: &Field) {
-        self.check(stage, column, field);
+    pub fn declared_by_step(&mut self, step: usize, column: usize, field: &Field) {
+        self.check(step, column, field);
         self.for_output.push((column, field.clone()));
     }
 
@@ -44,21 +44,24 @@ impl Declarations {
         self.settled.append(&mut self.open);
     }
 
-    /// A step before `stage` has added the column, or replaced it.
-    pub fn computed(&mut self, stage: usize, column: usize, field: &Field) {
+    /// A step before `step` has added the column, or replaced it.
+    pub fn computed(&mut self, step: usize, column: usize, field: &Field) {
         self.open.retain(|open| open.column != column);
         self.for_output.retain(|(own, _)| *own != column);
-        self.check(stage, column, field);
+        self.check(step, column, field);
     }
 
-    /// Gives the output's fields their types, and returns the checks for each stage and then for the output.
-    pub fn finish(self, stages: usize, output: &mut [Field]) -> Vec<Checks> {
-        for (column, field) in self.for_output {
-            output[column].declared = field.declared;
+    pub fn type_output(&self, output: &mut [Field]) {
+        for (column, field) in &self.for_output {
+            output[*column].declared.clone_from(&field.declared);
         }
-        let mut checks = vec![Checks::default(); stages + 1];
-        for Declaration { stage, column, field } in self.settled.into_iter().chain(self.open) {
-            checks[stage].push(column, &field);
+    }
+
+    /// The checks for each step, and then for the output.
+    pub fn checks(self, steps: usize) -> Vec<Checks> {
+        let mut checks = vec![Checks::default(); steps + 1];
+        for Declaration { step, column, field } in self.settled.into_iter().chain(self.open) {
+            checks[step].push(column, &field);
         }
         checks
     }

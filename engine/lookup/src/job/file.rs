@@ -7,11 +7,12 @@ use clap::{ArgAction, Args};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Job, Lookup, Step, Upsert};
+use super::{Job, Step};
 use crate::error::{Doing, usage};
-use crate::options::{self, Condition, Operator, ReadOptions};
+use crate::options::steps::{Lookup, Upsert};
+use crate::options::{Condition, Operator, ReadOptions};
 use crate::syntax::quoted_name;
-use crate::{Result, Table};
+use crate::{Result, Table, options};
 
 struct File<'a> {
     path: &'a Path,

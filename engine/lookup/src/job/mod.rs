@@ -1,105 +1,31 @@
-//! What a user asks for, and the state that its steps share while it runs.
+//! What a user asks for: one pass over a source, through a list of steps.
 
 mod build;
 mod commit;
 mod conflicts;
 mod declarations;
+pub mod devices;
 mod file;
-mod pipeline;
 mod plan;
-mod rejects;
 mod report;
 mod run;
-mod tables;
-
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::RecordBatch;
 use clap::Args;
-use parking_lot::Mutex;
-pub(crate) use rejects::Rejects;
 
-use crate::batch::Batch;
-use crate::budget::Budget;
-use crate::cache::Cache;
-use crate::error::usage;
+use crate::engine::Engine;
+use crate::observer::Observer;
+use crate::options::steps::{Lookup, Upsert};
 use crate::options::*;
-use crate::read::Origin;
-use crate::workers::{Gate, Turn};
-use crate::{Observer, Result, Stats, Table};
-
-/// A static lookup.
-#[derive(Args, Clone, Debug)]
-pub struct Lookup {
-    /// The lookup table: a file, -, sqlite:FILE, postgres://... or cache:NAME
-    #[arg(value_name = "LOOKUP", value_parser = Table::parser())]
-    pub table: Table,
-    #[command(flatten)]
-    pub options: LookupOptions,
-    #[command(flatten)]
-    pub keys: KeyOptions,
-    #[command(flatten)]
-    pub cache: CacheOptions,
-    #[command(flatten)]
-    pub table_options: LookupTableOptions,
-    /// Otherwise the file's stem, or the table's or cache's name.
-    #[arg(skip)]
-    pub name: Option<String>,
-    /// Types for the columns of either side, besides the job's.
-    #[arg(skip)]
-    pub types: Vec<TypeOption>,
-    /// Makes the lookup unconnected: a function of these arguments, called from expressions as `:LKP.name(...)`.
-    #[arg(skip)]
-    pub args: Option<Vec<String>>,
-    /// Whether to build the cache while the source starts. By default a connected lookup does.
-    #[arg(skip)]
-    pub prebuild: Option<bool>,
-}
-
-impl Lookup {
-    /// A lookup with default options. Each condition is `COL` or `SOURCE_COL OP LOOKUP_COL`.
-    pub fn new(table: Table, conditions: &[&str]) -> Result<Self> {
-        let on = conditions
-            .iter()
-            .map(|text| text.parse().map_err(|problem| usage!("{text:?}: {problem}")))
-            .collect::<Result<_>>()?;
-        let (keys, cache, table_options, name, types, args, prebuild) = Default::default();
-        Ok(Self {
-            table,
-            options: LookupOptions { on, ..LookupOptions::default() },
-            keys,
-            cache,
-            table_options,
-            name,
-            types,
-            args,
-            prebuild,
-        })
-    }
-}
-
-/// A dynamic lookup.
-#[derive(Args, Clone, Debug, Default)]
-#[group(skip)]
-pub struct Upsert {
-    #[command(flatten)]
-    pub options: UpsertOptions,
-    #[command(flatten)]
-    pub keys: KeyOptions,
-    #[command(flatten)]
-    pub cache: CacheOptions,
-    /// For the table in `from`.
-    #[command(flatten)]
-    pub table_options: LookupTableOptions,
-    #[arg(skip)]
-    pub name: Option<String>,
-    #[arg(skip)]
-    pub types: Vec<TypeOption>,
-}
+use crate::prepared::Prepared;
+use crate::stats::Stats;
+use crate::{Result, Table};
 
 #[derive(Clone, Debug)]
 pub enum Step {
     Lookup(Box<Lookup>),
+    /// A lookup whose cache is there already. The job uses the version that it finds as it starts.
+    Prepared(Prepared),
     Upsert(Box<Upsert>),
     /// Adds the value of an SQL expression, or replaces the column of that name with it.
     Column {
@@ -160,6 +86,11 @@ impl Job {
         self
     }
 
+    pub fn prepared(mut self, lookup: &Prepared) -> Self {
+        self.steps.push(Step::Prepared(lookup.clone()));
+        self
+    }
+
     pub fn upsert(mut self, upsert: Upsert) -> Self {
         self.steps.push(Step::Upsert(upsert.into()));
         self
@@ -172,12 +103,12 @@ impl Job {
 
     /// Writes the rows where [`Self::output`] says.
     pub fn run(&self, observer: &Observer) -> Result<Stats> {
-        run::run(self, None, observer)
+        run::run(None, self, None, observer)
     }
 
     /// Hands the rows over in order, as at least one batch. An error from `consume` ends the run.
     pub fn stream(&self, mut consume: impl FnMut(RecordBatch) -> Result<()> + Send) -> Result<Stats> {
-        run::run(self, Some(&mut consume), &Observer::default())
+        run::run(None, self, Some(&mut consume), &Observer::default())
     }
 
     /// All the rows at once, in memory that the budget does not cover.
@@ -188,6 +119,23 @@ impl Job {
             Ok(())
         })?;
         Ok(batches)
+    }
+}
+
+impl Engine {
+    /// As [`Job::run`], under the engine's limit. If the job has a `memory`, that is its share.
+    pub fn run(&self, job: &Job, observer: &Observer) -> Result<Stats> {
+        run::run(Some(self), job, None, observer)
+    }
+
+    /// As [`Job::stream`], in the same way.
+    pub fn stream(
+        &self,
+        job: &Job,
+        observer: &Observer,
+        mut consume: impl FnMut(RecordBatch) -> Result<()> + Send,
+    ) -> Result<Stats> {
+        run::run(Some(self), job, Some(&mut consume), observer)
     }
 }
 
@@ -219,42 +167,5 @@ impl CacheBuild {
     /// Does nothing if the cache is up to date.
     pub fn run(&self, observer: &Observer) -> Result<Stats> {
         build::build(self, observer)
-    }
-}
-
-/// A batch, or a part of one, at one step.
-#[derive(Clone, Copy)]
-pub(crate) struct Part<'a> {
-    pub turn: &'a Turn<'a>,
-    /// The step's own gate. The one after it is for its rejects.
-    pub gate: Gate,
-    pub is_last: bool,
-}
-
-/// Takes a part of a batch on to the next step, and is told whether that is the last part.
-pub(crate) type Emit<'a> = &'a mut dyn FnMut(Batch, bool) -> Result<()>;
-
-pub(crate) struct Context<'a> {
-    pub budget: &'a Budget,
-    pub observer: &'a Observer,
-    pub caches: &'a [Cache],
-    /// The source's.
-    pub origin: Origin,
-    pub source_rows: Option<u64>,
-    notes: Mutex<Vec<String>>,
-}
-
-impl Context<'_> {
-    pub fn note(&self, note: String) {
-        self.notes.lock().push(crate::secrets::hidden_in_prose(&note));
-    }
-
-    pub fn note_skipped_lines(&self, origin: &Origin) {
-        match origin.skipped_lines.swap(0, Relaxed) {
-            0 => {}
-            1 => self.note(format!("skipped 1 line of {} (a title, comment, footer or empty row)", origin.name)),
-            lines => self
-                .note(format!("skipped {lines} lines of {} (titles, comments, footers and empty rows)", origin.name)),
-        }
     }
 }

@@ -6,22 +6,27 @@ use std::time::Instant;
 
 use lookaside_store::memory::Reservation;
 
-use super::build::{share_memory, with_prebuilding};
+use super::build::with_prebuilding;
 use super::commit::{Destinations, forget_run, run_identity};
-use super::pipeline::Pipeline;
-use super::plan::{Planned, Planner, Stage};
+use super::plan::{Planned, Planner};
 use super::report::Report;
-use super::{Context, Job, conflicts};
+use super::{Job, conflicts};
 use crate::budget::Budget;
+use crate::cache::Cache;
 use crate::convert::Checks;
-use crate::db::DatabaseTable;
+use crate::databases::DatabaseTable;
+use crate::dimension::RunIdentity;
+use crate::engine::Engine;
 use crate::error::Doing;
+use crate::flow::Context;
+use crate::input::Input;
+use crate::lookup::LookupStep;
 use crate::origin::Role;
-use crate::read::{Input, Reader};
+use crate::pipeline::{Pipeline, PipelineStep};
+use crate::sink::{Consumer, to_caller};
+use crate::source::Reader;
 use crate::stats::buckets;
-use crate::upsert::RunIdentity;
-use crate::write::{self, Consumer};
-use crate::{Observer, Result, Stats, lookup};
+use crate::{Observer, Result, Stats, output, strategy};
 
 /// Deeply nested expressions need more stack than a thread has by default.
 const PLANNING_STACK_BYTES: usize = 64 << 20;
@@ -44,21 +49,29 @@ impl Progress {
     }
 }
 
-pub fn run(job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
+/// Without an `engine`, the job has one of its own.
+pub fn run(engine: Option<&Engine>, job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
     let job = &job.with_inherited_timezone();
     conflicts::check(job, observer, consumer.is_none())?;
-    let budget = Budget::new(&job.tuning).inspect_err(|error| observer.failed(Stats::default(), error))?;
+    let start = || {
+        strategy::store_config(&job.tuning, 0, 1)?;
+        engine
+            .map_or_else(|| Engine::sole(&job.tuning), |shared| Ok(shared.for_job(&job.tuning)))?
+            .start(&observer.cancel)
+    };
+    let (_work, budget) = start().inspect_err(|error| observer.failed(Stats::default(), error))?;
     let mut progress = Progress { stats: Stats::default(), started, phase_started: started };
-    let stages = execute(job, consumer, &budget, observer, &mut progress)
+    let steps = execute(job, consumer, &budget, observer, &mut progress)
+        .map_err(|error| observer.explained(error))
         .inspect_err(|error| observer.failed(progress.completed(&budget), error))?;
     let stats = progress.completed(&budget);
     observer.on_done.iter().try_for_each(|report| report(&stats))?;
-    forget_run(&stages)?;
+    forget_run(&steps)?;
     Ok(stats)
 }
 
-fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Reader, Planner<'a>, Planned)> {
+fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Reader, Planner<'a>)> {
     let options = &job.source_options;
     let input = Input {
         table: job.source.clone(),
@@ -68,10 +81,9 @@ fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Re
         role: Role::Source,
     };
     let plan = || {
-        let source = input.open(&job.header_names(), budget, crate::cache::open_cache)?;
-        let mut planner = Planner::new(job, budget, source.rows);
-        let planned = planner.plan(&source, observer)?;
-        Ok((source, planner, planned))
+        let source = input.open(&job.header_names(), budget, crate::cache::open_cache)?.reader;
+        let planner = Planner::plan(job, budget, &source, observer)?;
+        Ok((source, planner))
     };
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().stack_size(PLANNING_STACK_BYTES);
@@ -80,50 +92,46 @@ fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Re
     })
 }
 
-/// Returns the stages, which still hold the locks of their caches.
+/// Returns the upserts, which still hold the locks of their caches.
 fn execute(
     job: &Job,
     consumer: Option<Consumer>,
     budget: &Budget,
     observer: &Observer,
     progress: &mut Progress,
-) -> Result<Vec<Stage>> {
+) -> Result<Vec<PipelineStep>> {
     let identity = run_identity(job);
-    let (source, planner, planned) = plan(job, budget, observer)?;
+    let (source, planner) = plan(job, budget, observer)?;
+    let sink_bytes_per_row = planner.output.most_bytes_per_row();
     let sink = match consumer {
-        Some(consumer) => write::to_caller(&planned.output, consumer)?,
-        None => write::open(&job.output, &planned.output, budget)?,
+        Some(consumer) => to_caller(&planner.output, consumer)?,
+        None => output::open(&job.output, &planner.output, budget)?,
     };
-    let Planner { stages, calls, mut caches, databases, .. } = planner;
-    let calls: Vec<_> = calls.into_iter().map(|call| call.0).collect();
-    let upserts = stages.iter().filter(|stage| matches!(stage, Stage::Upsert(_))).count();
-    let shares = share_memory(budget, &mut caches, upserts)?;
+    let Planned { mut steps, calls, checks, caches, shares, databases, _prepared } = planner.finish()?;
     observer.expected_source_rows.store(source.rows.unwrap_or(0), Relaxed);
-    let context = &Context {
-        budget,
-        observer,
-        caches: &caches,
-        origin: source.origin.clone(),
-        source_rows: source.rows,
-        notes: Default::default(),
-    };
+    let context = &Context::new(budget, observer, source.origin.clone(), source.rows);
     progress.end_phase("plan");
     let run = Run {
-        report: Report { job, stages: &stages, calls: &calls, context },
-        destinations: Destinations { stages: &stages, output: &*sink, context },
-        checks: &planned.checks,
+        report: Report { job, steps: &steps, calls: &calls, context },
+        destinations: Destinations { steps: &steps, output: &*sink, context },
+        checks: &checks,
+        caches: &caches,
         databases: &databases,
+        sink_bytes_per_row,
     };
     let outcome = run.all(source, identity, shares, progress);
-    progress.stats.notes = context.notes.lock().clone();
+    progress.stats.notes = context.notes();
     outcome?;
-    Ok(stages)
+    steps.retain(|step| matches!(step, PipelineStep::Upsert(_)));
+    Ok(steps)
 }
 
 struct Run<'a> {
     report: Report<'a>,
     destinations: Destinations<'a>,
     checks: &'a [Checks],
+    caches: &'a [Arc<Cache>],
+    sink_bytes_per_row: usize,
     /// The lookup tables that have a snapshot open.
     databases: &'a [Arc<DatabaseTable>],
 }
@@ -137,17 +145,17 @@ impl Run<'_> {
         progress: &mut Progress,
     ) -> Result<()> {
         let destinations = &self.destinations;
-        for stage in destinations.upserts() {
-            stage.recover(identity.clone(), destinations.context.budget)?;
+        for step in destinations.upserts() {
+            step.recover(identity.clone(), destinations.context.budget)?;
         }
-        let has_landed = destinations.upserts().any(|stage| stage.has_landed());
+        let has_landed = destinations.upserts().any(|step| step.has_landed());
         if has_landed && identity.is_some_and(|identity| identity.covers_inputs) {
             drop(source);
             destinations.complete(shares.into_iter().map(Some).collect())?;
-            progress.stats.lookups = destinations.upserts().map(|stage| stage.stats()).collect();
+            progress.stats.lookups = destinations.upserts().map(|step| step.stats()).collect();
         } else {
-            for (stage, memory) in destinations.upserts().zip(shares) {
-                stage.open(memory, destinations.context)?;
+            for (step, memory) in destinations.upserts().zip(shares) {
+                step.open(memory, destinations.context)?;
             }
             self.pass(source, progress)?;
             self.commit(&mut progress.stats)?;
@@ -158,17 +166,24 @@ impl Run<'_> {
     }
 
     fn pass(&self, source: Reader, progress: &mut Progress) -> Result<()> {
-        let Report { stages, calls, context, .. } = self.report;
+        let Report { steps, calls, context, .. } = self.report;
         let sink = self.destinations.output;
-        let pipeline = Pipeline { stages, checks: self.checks, calls, sink, context, rows_out: 0.into() };
-        let outcome = with_prebuilding(context, || pipeline.pass(source.all_columns()?));
+        let pipeline = Pipeline {
+            steps,
+            checks: self.checks,
+            calls,
+            sink,
+            sink_bytes_per_row: self.sink_bytes_per_row,
+            context,
+            rows_out: 0.into(),
+        };
+        let outcome = with_prebuilding(self.caches, context, || pipeline.pass(source.all_columns()?));
         context.note_skipped_lines(&context.origin);
         progress.end_phase("probe");
         let stats = &mut progress.stats;
         stats.rows_in = context.observer.source_rows.load(Relaxed);
         stats.rows_out = pipeline.rows_out.into_inner();
-        let reasons =
-            |stage: &lookup::Stage| if outcome.is_ok() { stage.miss_reasons(context) } else { Ok(Vec::new()) };
+        let reasons = |step: &LookupStep| if outcome.is_ok() { step.miss_reasons() } else { Ok(Vec::new()) };
         stats.lookups = self.report.lookups(reasons)?;
         let (latencies, concurrent_builds) = outcome?;
         stats.batch_latency_ns = buckets(&latencies);
@@ -183,15 +198,15 @@ impl Run<'_> {
             return Err(error);
         }
         // SQLite lets nobody commit while a snapshot of the same file is open.
-        for table in self.databases.iter().filter(|table| !table.is_remote) {
+        for table in self.databases.iter().filter(|table| table.dialect.is_file()) {
             table.connection.lock().commit()?;
         }
         if !destinations.upserts().next().is_some_and(|first| first.had_these_rows()) {
             return destinations.commit();
         }
-        destinations.complete(destinations.upserts().map(|stage| stage.discard_pass()).collect::<Result<_>>()?)?;
-        for (own, stage) in stats.lookups.iter_mut().filter(|own| own.is_dynamic).zip(destinations.upserts()) {
-            own.counts = stage.stats().counts;
+        destinations.complete(destinations.upserts().map(|step| step.discard_pass()).collect::<Result<_>>()?)?;
+        for (own, step) in stats.lookups.iter_mut().filter(|own| own.is_dynamic).zip(destinations.upserts()) {
+            own.counts = step.stats().counts;
         }
         Ok(())
     }

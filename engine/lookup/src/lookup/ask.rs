@@ -2,7 +2,7 @@
 
 use lookaside_store::probe::Probes;
 
-use super::plan::{Plan, Role};
+use super::conditions::{Conditions, Role};
 use crate::Result;
 use crate::batch::{Batch, row};
 use crate::cache::reach_of;
@@ -42,7 +42,7 @@ impl Asked {
     }
 }
 
-impl Plan {
+impl Conditions {
     /// An empty batch of this lookup's probes.
     pub fn probes(options: &LookupOptions) -> Probes {
         let wants_all = matches!(options.on_multiple, OnMultiple::Error | OnMultiple::All);

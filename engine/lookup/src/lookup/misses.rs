@@ -1,10 +1,11 @@
 //! The commonest missing keys, and why they missed, in bounded memory and time.
 
 use foldhash::{HashMap, HashSet};
-use lookaside_store::adaptive::Loaded;
+use lookaside_store::probe::Index;
+use lookaside_store::probe::Passing;
 use lookaside_store::probe::Span;
 
-use super::Plan;
+use super::Conditions;
 use super::ask::{Asked, Question};
 use crate::Result;
 use crate::batch::Batch;
@@ -45,7 +46,7 @@ impl Misses {
         self.batches_overflowed == 0
     }
 
-    pub fn note(&mut self, plan: &Plan, batch: &Batch, asked: &Asked, missed: &[u32]) -> Result<()> {
+    pub fn note(&mut self, conditions: &Conditions, batch: &Batch, asked: &Asked, missed: &[u32]) -> Result<()> {
         if !self.is_exact() {
             self.batches_overflowed += 1;
             if !self.batches_overflowed.is_multiple_of(32) {
@@ -54,7 +55,7 @@ impl Misses {
             let least = self.keys.values().map(|seen| seen.0).min().filter(|_| self.keys.len() >= MOST_KEYS);
             self.keys.retain(|_, seen| Some(seen.0) > least);
         }
-        let (text_of, mut key) = (plan.key_texts(batch)?, Vec::new());
+        let (text_of, mut key) = (conditions.key_texts(batch)?, Vec::new());
         for row in
             missed.iter().map(|&row| row as usize).filter(|&row| matches!(asked.questions[row], Question::Probe(_)))
         {
@@ -83,7 +84,7 @@ impl Misses {
     }
 
     /// Compares a sample of the missing keys with the table's first keys, and with those near their own variants.
-    pub fn reasons(&self, layout: &Layout, store: &Loaded) -> Result<Vec<String>> {
+    pub fn reasons(&self, layout: &Layout, store: &dyn Index) -> Result<Vec<String>> {
         let equalities = &layout.key[..layout.equalities];
         if self.keys.is_empty()
             || equalities.is_empty()
@@ -114,7 +115,7 @@ impl Misses {
             |t| format!("0{t}"),
         ];
         // The last two differ from every key, and each question to a partitioned store reads a whole partition.
-        let tried = |rank: usize| &variants[..if rank > 3 && matches!(store, Loaded::Partitioned(_)) { 4 } else { 6 }];
+        let tried = |rank: usize| &variants[..if rank > 3 && store.passing() == Passing::Needed { 4 } else { 6 }];
         let mut known: Vec<_> = store.first_keys(4096)?.iter().filter_map(parts).collect();
         if known.len() < store.stats().entries as usize {
             let others: HashSet<_> = sample

@@ -1,50 +1,52 @@
 //! One static lookup of a job: a batch is asked about, answered from a cache or a database, and resolved.
 
 mod ask;
+mod binding;
+mod conditions;
 mod misses;
-mod plan;
 mod resolve;
 mod spill;
 mod uncached;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use ask::Asked;
-use lookaside_store::adaptive::Loaded;
-use lookaside_store::probe::Found;
+pub use binding::{Binding, Usage};
+use conditions::Conditions;
+pub use conditions::Side;
+use lookaside_store::probe::{Found, Index};
 use misses::Misses;
 use parking_lot::Mutex;
-pub use plan::{Circumstances, Plan, Side};
 use resolve::{Resolved, Resolver};
-use spill::Spilling;
-pub use uncached::Uncached;
+use spill::{Offered, Spilling};
+use uncached::Uncached;
 
 use crate::batch::{Batch, CellsBuilder, Column};
-
+use crate::cache::Cache;
 use crate::error::failed;
-use crate::expr::Expression;
-use crate::job::{Context, Emit, Part, Rejects};
-use crate::options::{LookupOptions, ProbeMethod};
+use crate::flow::{BatchPart, Context, Emit};
 use crate::stats::{CacheUse, Counts, LookupStats};
-use crate::{Result, workers};
+use crate::workers::{self, Gate, Turn};
+use crate::{Result, strategy};
 
-pub struct Stage {
-    pub name: String,
-    pub options: LookupOptions,
-    pub plan: Plan,
-    /// Its place among the job's caches.
-    pub cache: usize,
-    pub when: Option<Expression>,
-    pub rejects: Option<Rejects>,
-    pub uncached: Option<Uncached>,
-    pub tally: Tally,
+pub struct LookupStep {
+    pub binding: Binding,
+    pub cache: Arc<Cache>,
+    score: Arc<Score>,
+    progress: Progress,
 }
 
-/// What a stage gathers as it runs.
+/// What a lookup's rows have come to.
 #[derive(Default)]
-pub struct Tally {
+pub struct Score {
     counts: Mutex<Counts>,
     misses: Mutex<Misses>,
+}
+
+/// What a step learns of its cache as it runs.
+#[derive(Default)]
+struct Progress {
     spilling: Spilling,
     probes: AtomicU64,
     /// How many rows a probe of the latest batch found, on average.
@@ -60,21 +62,22 @@ pub struct Answered {
     resolved: Resolved,
 }
 
-impl Stage {
+impl LookupStep {
     /// Adds the returned columns to a batch, and passes it on in one or more parts.
-    /// `wanted` lists the rows to look up, if not all. A call has no `part`.
+    /// `wanted` lists the rows to look up, if not all. Without a `part`, the batch is never set aside.
     pub fn process(
         &self,
         batch: Batch,
         wanted: Option<Vec<u32>>,
-        part: Option<Part>,
+        part: Option<BatchPart>,
         context: &Context,
         emit: Emit,
     ) -> Result<Vec<Answered>> {
-        let cache = &context.caches[self.cache];
-        let opened = if cache.prebuild { Some(cache.open(context.budget.threads, context)?) } else { cache.if_open() };
+        let cache = &*self.cache;
+        let opened =
+            if cache.demand().prebuild { Some(cache.open(context.budget.threads, context)?) } else { cache.if_open() };
         // Rows that are found and do not fit have to be fetched again, one at a time.
-        let rows = batch.len() * self.tally.fan_out.load(Relaxed).clamp(1, 64);
+        let rows = batch.len() * self.progress.fan_out.load(Relaxed).clamp(1, 64);
         let found_bytes = rows * opened.map_or(0, |opened| opened.row_bytes.max(Found::LEAST_ROW_BYTES));
         let parts = found_bytes.div_ceil(context.budget.found_bytes() / 8 * 7).min(batch.len());
         if parts <= 1 {
@@ -83,7 +86,7 @@ impl Stage {
         let mut answered = Vec::new();
         for rows in batch.all_rows().chunks(batch.len() / parts) {
             let own = rows[0]..rows[0] + rows.len() as u32;
-            let part = part.map(|part| Part { is_last: part.is_last && own.end as usize == batch.len(), ..part });
+            let part = part.map(|part| BatchPart { is_last: part.is_last && own.end as usize == batch.len(), ..part });
             let among_own =
                 |wanted: &Vec<u32>| wanted.iter().filter(|row| own.contains(row)).map(|row| row - own.start).collect();
             answered.extend(self.answer(batch.take(rows)?, wanted.as_ref().map(among_own), part, context, emit)?);
@@ -93,9 +96,9 @@ impl Stage {
 
     pub fn count(&self, answered: impl IntoIterator<Item = Answered>) -> Result<()> {
         for Answered { batch, asked, resolved } in answered {
-            self.tally.counts.lock().add(resolved.counts);
+            self.score.counts.lock().add(resolved.counts);
             if resolved.counts.misses > 0 {
-                self.tally.misses.lock().note(&self.plan, &batch, &asked, &resolved.missed)?;
+                self.score.misses.lock().note(&self.binding.conditions, &batch, &asked, &resolved.missed)?;
             }
         }
         Ok(())
@@ -106,35 +109,30 @@ impl Stage {
         &self,
         batch: Batch,
         wanted: Option<Vec<u32>>,
-        part: Option<Part>,
+        part: Option<BatchPart>,
         context: &Context,
         emit: Emit,
     ) -> Result<Option<Answered>> {
-        let (cache, budget) = (&context.caches[self.cache], context.budget);
-        let asked = self.plan.ask(&batch, wanted.as_deref(), &self.options)?;
+        let (cache, budget) = (&*self.cache, context.budget);
+        let asked = self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options)?;
         let fetched;
-        let answering = match &self.uncached {
+        let answering: Option<(&dyn Index, &[usize])> = match &self.binding.uncached {
             _ if asked.probes.is_empty() && cache.if_open().is_none() => None,
-            Some(uncached) if uncached.is_cheaper(cache, &self.plan, &asked, context)? => {
-                fetched = uncached.fetch(cache, &self.plan, &asked, context)?;
-                Some((&fetched, &cache.layout.stored[..]))
+            Some(uncached) if uncached.should_ask(cache, &self.binding.conditions, &asked, context)? => {
+                fetched = uncached.fetch(cache, &self.binding.conditions, &asked, context)?;
+                Some((&fetched, &cache.layout().stored[..]))
             }
             _ => {
                 let opened = cache.open(budget.threads, context)?;
                 // A table that was opened just now has brought its timestamps to light.
-                self.plan.tests.iter().try_for_each(|test| test.source.check_zones())?;
-                Some((&opened.store, &opened.stored[..]))
+                self.binding.conditions.tests.iter().try_for_each(|test| test.source.check_zones())?;
+                Some((&*opened.index, &opened.stored[..]))
             }
         };
-        let probes_before = self.tally.probes.fetch_add(asked.probes.len() as u64, Relaxed);
-        if let Some(part) = part
-            && self.tally.spilling.takes(
-                self,
-                (&batch, wanted.as_deref(), &asked.probes),
-                probes_before,
-                part,
-                context,
-            )?
+        let probes_before = self.progress.probes.fetch_add(asked.probes.len() as u64, Relaxed);
+        let offered = Offered { batch: &batch, wanted: wanted.as_deref(), probes: &asked.probes, probes_before };
+        if let Some(part) = part.filter(|_| !self.cache.is_prepared())
+            && self.progress.spilling.takes(self, offered, part, context)?
         {
             return Ok(None);
         }
@@ -166,17 +164,23 @@ impl Stage {
     /// Resolves the batches that were spilled, if any were, and gives each part to `carry_on`.
     pub fn drain(
         &self,
-        (gate, gates): (usize, usize),
+        gate: Gate,
+        gates: usize,
         context: &Context,
-        carry_on: impl Fn(Batch, &workers::Turn, bool) -> Result<()> + Sync,
+        carry_on: impl Fn(Batch, &Turn, bool) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Some(opened) = context.caches[self.cache].if_open() else { return Ok(()) };
-        let Some(next) = self.tally.spilling.finish(self, &opened.store, context)? else { return Ok(()) };
-        let answering: Option<(&Loaded, &[usize])> = Some((&opened.store, &opened.stored));
+        let Some((opened, mut replay)) = self.cache.if_open().zip(self.progress.spilling.finish()?) else {
+            return Ok(());
+        };
+        let answering = Some((&*opened.index, &opened.stored[..]));
+        let next = || {
+            let mut found = Found::new(context.budget.found_bytes());
+            Ok(replay.next_batch(&mut found)?.map(|bytes| (bytes, found)))
+        };
         workers::run(context.budget.threads, gates, next, |(): &mut (), (bytes, found), turn| {
-            let (batch, wanted) = Spilling::decode(bytes, self.when.is_some())?;
-            let asked = self.plan.ask(&batch, wanted.as_deref(), &self.options)?;
-            let part = Part { turn, gate, is_last: true };
+            let (batch, wanted) = spill::decode(bytes, self.binding.when.is_some())?;
+            let asked = self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options)?;
+            let part = BatchPart { turn, gate, is_last: true };
             let resolved = Resolver::new(self, &batch, &asked, answering, context).run(
                 &found,
                 Some(part),
@@ -188,37 +192,45 @@ impl Stage {
     }
 
     pub fn stats(&self, is_first_user: bool, context: &Context) -> LookupStats {
-        let (counts, misses) = (*self.tally.counts.lock(), self.tally.misses.lock());
-        let queries = self.uncached.as_ref().map_or(0, Uncached::queries);
-        let probe = match context.budget.tuning.probe {
-            _ if self.tally.spilling.has_happened() => "spill",
-            ProbeMethod::Row => "row",
-            _ => "batch",
-        };
+        let (counts, misses) = (*self.score.counts.lock(), self.score.misses.lock());
+        let opened = self.cache.if_open();
+        let uncached = self.binding.uncached.as_ref();
+        let queries = uncached.map_or(0, Uncached::queries);
+        let probe = strategy::probe_decision(
+            &context.budget.tuning,
+            opened.is_none_or(|opened| opened.fits),
+            self.progress.spilling.reason(),
+        );
         let mut stats = LookupStats {
-            name: self.name.clone(),
+            name: self.binding.name.clone(),
             counts,
             cache: if queries > 0 { CacheUse::Uncached } else { CacheUse::Unused },
-            probe: probe.into(),
+            probe: probe.choice.clone(),
             queries,
             commonest_misses: misses.commonest(),
             miss_counts_are_exact: misses.is_exact(),
             ..LookupStats::default()
         };
-        if let Some(opened) = context.caches[self.cache].if_open() {
+        if let Some(asks) = uncached.map(|uncached| uncached.choose(opened.is_some(), context.source_rows)) {
+            stats.strategy.push(asks.reported("mode", if asks.choice { "uncached" } else { "cached" }));
+        }
+        if let Some(opened) = opened {
             stats.cache = if is_first_user { opened.usage } else { CacheUse::Shared };
-            (stats.cache_remark, stats.build_seconds, stats.sorted_by_engine) =
-                (opened.remark.clone(), opened.seconds, opened.was_sorted_here);
-            (stats.store, stats.hashed) = (opened.store.stats(), !matches!(opened.store, Loaded::Tree(_)));
+            stats.cache_remark.clone_from(&opened.remark);
+            stats.build_seconds = opened.seconds;
+            stats.sorted_by_engine = opened.was_sorted_here;
+            stats.store = opened.index.stats();
+            stats.hashed = !opened.index.is_ordered();
+            stats.strategy.extend([opened.decision.clone(), probe]);
         }
         stats
     }
 
     /// Why a sample of the keys missed. Every probe must have been answered.
-    pub fn miss_reasons(&self, context: &Context) -> Result<Vec<String>> {
-        let cache = &context.caches[self.cache];
+    pub fn miss_reasons(&self) -> Result<Vec<String>> {
+        let cache = &*self.cache;
         match cache.if_open() {
-            Some(opened) => self.tally.misses.lock().reasons(&cache.layout, &opened.store),
+            Some(opened) => self.score.misses.lock().reasons(cache.layout(), &*opened.index),
             None => Ok(Vec::new()),
         }
     }

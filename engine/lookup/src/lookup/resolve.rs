@@ -3,16 +3,17 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lookaside_store::adaptive::Loaded;
 use lookaside_store::bytes::Records;
+use lookaside_store::probe::Index;
 use lookaside_store::probe::{Found, Scan};
 
+use super::LookupStep;
 use super::ask::{Asked, Question};
-use super::{Emit, Stage};
+use super::conditions::Returned;
 use crate::Result;
 use crate::batch::{Batch, CellsBuilder, Column, NULL, row};
 use crate::error::{failed, shown};
-use crate::job::{Context, Part};
+use crate::flow::{BatchPart, Context, Emit};
 use crate::options::{OnBadRow, OnMiss, OnMultiple};
 use crate::stats::Counts;
 
@@ -24,10 +25,10 @@ pub struct Resolved {
 }
 
 pub struct Resolver<'a> {
-    stage: &'a Stage,
+    step: &'a LookupStep,
     batch: &'a Batch,
     asked: &'a Asked,
-    store: Option<&'a Loaded>,
+    store: Option<&'a dyn Index>,
     context: &'a Context<'a>,
     /// Where each returned column is among a stored row's cells.
     places: Vec<usize>,
@@ -45,19 +46,19 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(
-        stage: &'a Stage,
+        step: &'a LookupStep,
         batch: &'a Batch,
         asked: &'a Asked,
-        answering: Option<(&'a Loaded, &[usize])>,
+        answering: Option<(&'a dyn Index, &[usize])>,
         context: &'a Context,
     ) -> Self {
-        let (checks, stored) =
-            (context.caches[stage.cache].layout.checks.len(), answering.map_or(&[][..], |answering| answering.1));
-        let places: Vec<_> = stage
-            .plan
+        let (checks, stored) = (step.cache.layout().checks.len(), answering.map_or(&[][..], |answering| answering.1));
+        let places: Vec<_> = step
+            .binding
+            .conditions
             .returned
             .iter()
-            .map(|returned| checks + stored.partition_point(|&column| column < returned.0))
+            .map(|returned| checks + stored.partition_point(|&column| column < returned.column))
             .collect();
         let is_whole_row = places.iter().copied().eq(0..checks + stored.len());
         let cells = CellsBuilder {
@@ -69,7 +70,7 @@ impl<'a> Resolver<'a> {
         let (rows, matched, store) =
             (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()), answering.map(|answering| answering.0));
         Self {
-            stage,
+            step,
             batch,
             asked,
             store,
@@ -85,8 +86,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn run(mut self, found: &Found, part: Option<Part>, emit: Emit) -> Result<Resolved> {
-        let (options, mut counts, mut missed) = (&self.stage.options, Counts::default(), Vec::new());
+    pub fn run(mut self, found: &Found, part: Option<BatchPart>, emit: Emit) -> Result<Resolved> {
+        let (options, mut counts, mut missed) = (&self.step.binding.options, Counts::default(), Vec::new());
         for (row, &question) in self.asked.questions.iter().enumerate() {
             match question {
                 Question::Probe(probe) if self.matches(row, probe as usize, found, emit)? => {
@@ -113,10 +114,11 @@ impl<'a> Resolver<'a> {
             missed.push(row as u32);
             match options.on_miss {
                 _ if question == Question::Bad => {}
-                OnMiss::Keep => self.put(row, None, &self.stage.plan.defaults, emit)?,
+                OnMiss::Keep => self.put(row, None, &self.step.binding.conditions.defaults, emit)?,
                 OnMiss::Drop => {}
                 OnMiss::Fail => {
-                    let (key, name) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name);
+                    let (key, name) =
+                        (self.step.binding.conditions.key_texts(self.batch)?(row), &self.step.binding.name);
                     return Err(failed!(
                         NoMatch,
                         "{}: the key {key} has no match in {name}, and --on-miss is fail",
@@ -127,9 +129,9 @@ impl<'a> Resolver<'a> {
         }
 
         if self.asked.probes.limit > 1 && !self.asked.probes.is_empty() {
-            self.stage.tally.fan_out.store(self.rows_found.div_ceil(self.asked.probes.len()), Relaxed);
+            self.step.progress.fan_out.store(self.rows_found.div_ceil(self.asked.probes.len()), Relaxed);
         }
-        if let Some((rejects, part)) = self.stage.rejects.as_ref().zip(part) {
+        if let Some((rejects, part)) = self.step.binding.rejects.as_ref().zip(part) {
             let reason = |&row: &u32| match self.asked.questions[row as usize] {
                 Question::NullKey => "null key",
                 Question::Bad => self.asked.problem(self.batch, row as usize),
@@ -153,8 +155,8 @@ impl<'a> Resolver<'a> {
         self.rows_found += count;
         for stored in candidates {
             match first {
-                _ if self.has_checks && !self.stage.plan.passes_checks(self.asked, row, stored) => {}
-                Some(first) if self.stage.options.on_multiple == OnMultiple::Error => {
+                _ if self.has_checks && !self.step.binding.conditions.passes_checks(self.asked, row, stored) => {}
+                Some(first) if self.step.binding.options.on_multiple == OnMultiple::Error => {
                     self.check_agreement(row, first, stored)?
                 }
                 _ => {
@@ -175,10 +177,10 @@ impl<'a> Resolver<'a> {
     #[inline(never)]
     fn walk(&mut self, row: usize, probe: usize, emit: Emit) -> Result<bool> {
         const MOST_REMEMBERED: usize = 256;
-        let (policy, mut first) = (self.stage.options.on_multiple, None::<Vec<u8>>);
+        let (policy, mut first) = (self.step.binding.options.on_multiple, None::<Vec<u8>>);
         let mut question = Vec::new();
         self.asked.values.iter().for_each(|encoded| row::put(&mut question, Some(encoded.values.get(row))));
-        let remembered = self.stage.tally.walked.lock().get(&question).cloned();
+        let remembered = self.step.progress.walked.lock().get(&question).cloned();
         if let Some(answer) = remembered {
             return answer.map_or(Ok(false), |stored| self.put(row, Some(&stored), &[], emit).map(|()| true));
         }
@@ -190,7 +192,7 @@ impl<'a> Resolver<'a> {
             self.rows_found += rows.len();
             for stored in rows.iter() {
                 match &first {
-                    _ if flow.is_break() || !self.stage.plan.passes_checks(self.asked, row, stored) => {}
+                    _ if flow.is_break() || !self.step.binding.conditions.passes_checks(self.asked, row, stored) => {}
                     Some(first) if policy == OnMultiple::Error => self.check_agreement(row, first, stored)?,
                     _ => {
                         first.get_or_insert_with(|| stored.to_vec());
@@ -200,7 +202,7 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        let (is_hit, mut walked) = (first.is_some(), self.stage.tally.walked.lock());
+        let (is_hit, mut walked) = (first.is_some(), self.step.progress.walked.lock());
         if policy != OnMultiple::All
             && stretch_bytes > 4096
             && question.len() + first.as_ref().map_or(0, Vec::len) <= 2048
@@ -218,13 +220,14 @@ impl<'a> Resolver<'a> {
             return Ok(());
         }
         let [first, other] = [first, other].map(|stored| row::cells(stored).collect::<Vec<_>>());
-        for (&place, (_, field)) in self.places.iter().zip(&self.stage.plan.returned) {
+        for (&place, Returned { field, .. }) in self.places.iter().zip(&self.step.binding.conditions.returned) {
             let values =
                 [&first, &other].map(|cells| cells.get(place).copied().flatten().filter(|cell| !field.is_marker(cell)));
             if values[0] != values[1] {
                 let texts = Column::Cells(values.into_iter().collect()).text(field)?;
                 let [a, b] = [0, 1].map(|row| texts.get(row).map_or("null".into(), shown));
-                let (key, table, column) = (self.stage.plan.key_texts(self.batch)?(row), &self.stage.name, &field.name);
+                let (key, table, column) =
+                    (self.step.binding.conditions.key_texts(self.batch)?(row), &self.step.binding.name, &field.name);
                 return Err(failed!(
                     MultipleMatches,
                     "{}: the key {key} matches rows of {table} that differ in {column:?} ({a} and {b}); choose with --on-multiple first, last, all or any",
@@ -265,7 +268,7 @@ impl<'a> Resolver<'a> {
         let is_unchanged = self.rows.iter().copied().eq(0..self.batch.len() as u32);
         let mut out = if is_unchanged { self.batch.clone() } else { self.batch.take(&self.rows)? };
         out.columns.extend(std::mem::take(&mut self.cells).finish_columns(self.places.len()));
-        if self.stage.options.match_column.is_some() {
+        if self.step.binding.options.match_column.is_some() {
             out.columns.push(Column::Cells(
                 self.matched.iter().map(|&matched| Some(if matched { "true" } else { "false" })).collect(),
             ));

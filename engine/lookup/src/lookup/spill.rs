@@ -1,151 +1,112 @@
 //! Setting batches aside until one pass over the cache has answered them all.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use lookaside_store::adaptive::Loaded;
-use lookaside_store::btree::{Store, Sweep};
-use lookaside_store::probe::{Found, Probes};
-use lookaside_store::sort::{Record, SortBuffer, Spool};
+use lookaside_store::probe::{Pass, PassSettings, Passing, Probes, Replay};
 use parking_lot::Mutex;
 
-use super::{Plan, Stage};
+use super::{Conditions, LookupStep};
 use crate::Result;
 use crate::batch::{Batch, Column};
-use crate::job::{Context, Part};
-use crate::options::ProbeMethod;
+use crate::cache::Opened;
+use crate::flow::{BatchPart, Context};
+use crate::strategy::{self, Probing};
 
 #[derive(Default)]
 pub struct Spilling {
-    state: Mutex<Option<SetAside>>,
-    idle_buffers: Mutex<Vec<SortBuffer>>,
-    has_happened: AtomicBool,
+    pass: Mutex<Option<Arc<Pass>>>,
+    /// Why it began, once it has.
+    reason: OnceLock<String>,
 }
 
-struct SetAside {
-    /// A partitioned store keeps its probes itself.
-    sweep: Option<Arc<Sweep>>,
-    batches: Spool,
-    count: u64,
+/// A batch that might be set aside.
+pub struct Offered<'a> {
+    pub batch: &'a Batch,
+    /// The rows to look up, if not all.
+    pub wanted: Option<&'a [u32]>,
+    pub probes: &'a Probes,
+    /// How many probes the step had before these.
+    pub probes_before: u64,
 }
 
-/// Compares reading a page for each probe that misses the pool with sorting the probes and reading every page.
-/// With no idea of the source's length, as many probes are expected as there have been.
-fn is_cheaper(store: &Store, probes_so_far: u64, expected_probes: Option<u64>) -> bool {
-    // In units of one random read.
-    const SEQUENTIAL_READ: f64 = 0.35;
-    const SPILLED_PROBE: f64 = 0.06;
-    if store.fits() || store.memory_bytes() < 2 * Store::LEAST_BYTES || probes_so_far < 20_000 {
-        return false;
+impl Offered<'_> {
+    /// The wanted rows are marked in a last column.
+    fn encode(&self) -> Result<Vec<u8>> {
+        let mut batch = self.batch.clone();
+        if let Some(wanted) = self.wanted {
+            let mut marks = vec![None; batch.len()];
+            for &row in wanted {
+                marks[row as usize] = Some([]);
+            }
+            batch.columns.push(Column::Cells(marks.into_iter().collect()));
+        }
+        batch.encode()
     }
-    let stats = store.stats();
-    let reads_per_probe = (stats.index.misses + stats.data.misses) as f64 / probes_so_far as f64;
-    let to_come = expected_probes.and_then(|expected| expected.checked_sub(probes_so_far)).unwrap_or(probes_so_far);
-    to_come as f64 * (reads_per_probe.min(2.0) - SPILLED_PROBE) > store.data_pages() as f64 * SEQUENTIAL_READ
+}
+
+/// A batch that was set aside, and the rows of it that were wanted.
+pub fn decode(bytes: Vec<u8>, has_wanted: bool) -> Result<(Batch, Option<Vec<u32>>)> {
+    let mut batch = Batch::decode(bytes);
+    let Some(marks) = batch.columns.pop_if(|_| has_wanted) else { return Ok((batch, None)) };
+    let wanted = marks.cells()?.iter().zip(0..).filter_map(|(mark, row)| mark.map(|_| row)).collect();
+    Ok((batch, Some(wanted)))
 }
 
 impl Spilling {
-    pub fn has_happened(&self) -> bool {
-        self.has_happened.load(Relaxed)
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.get().map(String::as_str)
     }
 
     /// Takes the batch if spilling has begun or begins now. From then on it takes every batch, so order is kept.
-    pub fn takes(
-        &self,
-        stage: &Stage,
-        (batch, wanted, probes): (&Batch, Option<&[u32]>, &Probes),
-        probes_before: u64,
-        part: Part,
-        context: &Context,
-    ) -> Result<bool> {
-        let (method, cache) = (context.budget.tuning.probe, &context.caches[stage.cache]);
-        if matches!(method, ProbeMethod::Row | ProbeMethod::Batch)
-            || (method == ProbeMethod::Auto && cache.if_open().is_some_and(|opened| opened.fits))
-        {
+    pub fn takes(&self, step: &LookupStep, offered: Offered, part: BatchPart, context: &Context) -> Result<bool> {
+        let fits = step.cache.if_open().is_some_and(|opened| opened.fits);
+        if !strategy::may_spill(&context.budget.tuning, fits) {
             return Ok(false);
         }
-        let encode = || {
-            let mut marks = vec![None; batch.len()];
-            wanted.into_iter().flatten().for_each(|&row| marks[row as usize] = Some([]));
-            let columns = batch
-                .columns
-                .iter()
-                .cloned()
-                .chain(wanted.map(|_| Column::Cells(marks.into_iter().collect())))
-                .collect();
-            Batch { columns, ..batch.clone() }.encode()
-        };
-        let encoded = self.has_happened().then(encode).transpose()?;
-        let ticket = part.turn.in_order(part.gate, part.is_last, || {
-            let (mut state, Some(opened)) = (self.state.lock(), cache.if_open()) else { return Ok(None) };
-            if state.is_none() {
-                *state = Self::begin(stage, &opened.store, probes_before, context)?;
-                self.has_happened.store(state.is_some(), Relaxed);
+        // Once spilling has begun, a batch can be encoded before its turn.
+        let encoded = if self.reason().is_some() { Some(offered.encode()?) } else { None };
+        let held = part.turn.in_order(part.gate, part.is_last, || {
+            let mut pass = self.pass.lock();
+            if let Some(opened) = step.cache.if_open().filter(|_| pass.is_none()) {
+                *pass = self.begin(step, opened, offered.probes_before, context)?.map(Arc::new);
             }
-            let Some(SetAside { sweep, batches, count }) = state.as_mut() else { return Ok(None) };
-            batches.push(Record { key: &[], value: &encoded.map_or_else(encode, Ok)?, batch: probes.len() as u64 })?;
-            if let Loaded::Partitioned(store) = &opened.store {
-                store.push(*count, probes)?;
-            }
-            *count += 1;
-            Ok(Some((sweep.clone(), *count - 1)))
+            let Some(pass) = pass.clone() else { return Ok(None) };
+            let number = pass.hold(&encoded.map_or_else(|| offered.encode(), Ok)?, offered.probes)?;
+            Ok(Some((pass, number)))
         })?;
-        let Some((Some(sweep), number)) = ticket else { return Ok(ticket.is_some()) };
-        let mut buffer = self.idle_buffers.lock().pop().unwrap_or_default();
-        sweep.push(&mut buffer, number, probes)?;
-        self.idle_buffers.lock().push(buffer);
+        let Some((pass, number)) = held else { return Ok(false) };
+        pass.ask(number, offered.probes)?;
         Ok(true)
     }
 
     /// `None` while probing batch by batch is the better way.
-    fn begin(stage: &Stage, store: &Loaded, probes_before: u64, context: &Context) -> Result<Option<SetAside>> {
-        let mut store = match store {
-            Loaded::Tree(tree) => tree.lock(),
-            Loaded::Hashed(_) => return Ok(None),
-            Loaded::Partitioned(store) => return Ok(Some(SetAside { sweep: None, batches: store.spool(), count: 0 })),
-        };
-        if context.budget.tuning.probe != ProbeMethod::Spill && !is_cheaper(&store, probes_before, context.source_rows)
-        {
+    fn begin(&self, step: &LookupStep, opened: &Opened, probes_before: u64, context: &Context) -> Result<Option<Pass>> {
+        let (budget, index) = (context.budget, &opened.index);
+        let is_forced = budget.tuning.probe == crate::options::ProbeMethod::Spill;
+        if !strategy::may_spill(&budget.tuning, opened.fits) || (index.passing() == Passing::Impossible && !is_forced) {
             return Ok(None);
         }
-        let share = store.memory_bytes() / context.caches[stage.cache].users;
-        let kept_bytes = store.memory_bytes() - share + share / 16 + 2 * Spool::OVERHEAD_BYTES;
-        let sweep = Sweep::new(&mut store, &Plan::probes(&stage.options), context.budget.threads, kept_bytes)?;
-        Ok(Some(SetAside {
-            sweep: Some(sweep.into()),
-            batches: Spool::new(&context.budget.disk, share / 16),
-            count: 0,
-        }))
-    }
-
-    /// Makes the pass, and returns a source of the batches with their answers.
-    #[expect(clippy::type_complexity, reason = "the type of a closure cannot be named")]
-    pub fn finish(
-        &self,
-        stage: &Stage,
-        store: &Loaded,
-        context: &Context,
-    ) -> Result<Option<impl FnMut() -> Result<Option<(Vec<u8>, Found)>> + use<>>> {
-        let Some(SetAside { sweep, batches, .. }) = self.state.lock().take() else { return Ok(None) };
-        let (mut batches, buffers) = (batches.into_reader()?, std::mem::take(&mut *self.idle_buffers.lock()));
-        let mut answers = match (store, sweep.and_then(Arc::into_inner)) {
-            (Loaded::Tree(tree), Some(sweep)) => sweep.finish(&mut tree.lock(), buffers)?,
-            (Loaded::Partitioned(store), _) => store.finish(&Plan::probes(&stage.options), context.budget.threads)?,
-            _ => unreachable!("the workers have ended, and a hashed store never spills"),
+        let stats = index.stats();
+        let probing = Probing {
+            needs_pass: index.passing() == Passing::Needed,
+            data_pages: stats.data.bytes / stats.page_size as u64,
+            probes_so_far: probes_before,
+            reads_so_far: stats.index.misses + stats.data.misses,
+            expected_probes: context.source_rows,
         };
-        let (found_bytes, mut number) = (context.budget.found_bytes(), 0);
-        Ok(Some(move || {
-            let (Some(record), mut found) = (batches.next_record()?, Found::new(found_bytes)) else { return Ok(None) };
-            answers.take(number, record.batch as usize, &mut found)?;
-            number += 1;
-            Ok(Some((record.value.to_vec(), found)))
-        }))
+        let Some(reason) = strategy::spills(&budget.tuning, &probing) else { return Ok(None) };
+        let kind = Conditions::probes(&step.binding.options);
+        let pass = index.clone().start_pass(&PassSettings {
+            kind,
+            threads: budget.threads,
+            users: step.cache.demand().lookups,
+        })?;
+        Ok(pass.inspect(|_| drop(self.reason.set(reason))))
     }
 
-    /// A batch, and the rows of it that were wanted.
-    pub fn decode(bytes: Vec<u8>, has_wanted: bool) -> Result<(Batch, Option<Vec<u32>>)> {
-        let mut batch = Batch::decode(bytes);
-        let marks = batch.columns.pop_if(|_| has_wanted).map(|marks| marks.cells()).transpose()?;
-        Ok((batch, marks.map(|marks| marks.iter().zip(0..).filter_map(|(mark, row)| mark.map(|_| row)).collect())))
+    /// Makes the pass, if any batch was set aside. The workers must have ended.
+    pub fn finish(&self) -> Result<Option<Replay>> {
+        let Some(pass) = self.pass.lock().take() else { return Ok(None) };
+        Ok(Some(Arc::into_inner(pass).expect("no worker has it").finish()?))
     }
 }

@@ -5,19 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use lookaside_store::adaptive::Loaded;
 use lookaside_store::btree::{Build, LoadBatch, Loader, SharedStore, Store};
 use lookaside_store::memory::Ledger;
 
-use super::Plan;
+use super::Conditions;
 use super::ask::{Asked, Question};
-use super::plan::Role;
+use super::conditions::Role;
 use crate::Result;
 use crate::cache::{Cache, Layout};
-use crate::db::{DatabaseTable, KeyQuery};
+use crate::databases::{DatabaseTable, KeyQuery};
 use crate::error::usage;
-use crate::job::Context;
+use crate::flow::Context;
 use crate::options::{LookupOptions, Mode};
+use crate::strategy::{self, Asking, Chosen};
 use crate::types::Kind;
 
 pub struct Uncached {
@@ -25,7 +25,8 @@ pub struct Uncached {
     /// The tests that the database is asked about: equalities, or else one bound.
     pushed: Vec<usize>,
     bound: Option<&'static str>,
-    is_forced: bool,
+    mode: Mode,
+    can_ask_all: bool,
     batch_size: usize,
     scans: OnceLock<bool>,
     queries: AtomicU64,
@@ -36,90 +37,91 @@ pub struct Uncached {
 type Keys<'a> = BTreeMap<Vec<&'a [u8]>, Vec<String>>;
 
 impl Uncached {
-    /// `None` if the table should simply be cached.
     pub fn plan(
         database: Arc<DatabaseTable>,
-        plan: &Plan,
+        conditions: &Conditions,
         layout: &Layout,
         options: &LookupOptions,
-    ) -> Result<Option<Self>> {
+    ) -> Result<Self> {
         let can_seek = |&test: &usize| {
-            let operand = &plan.tests[test].lookup;
+            let operand = &conditions.tests[test].lookup;
             database.can_seek(operand) && (!options.nulls_match || operand.field().nulls.is_empty())
         };
-        let with_role = |role| (0..plan.tests.len()).filter(move |&test| plan.tests[test].role == role);
+        let with_role = |role| (0..conditions.tests.len()).filter(move |&test| conditions.tests[test].role == role);
         let (mut pushed, mut bound): (Vec<_>, _) = (with_role(Role::Equality).filter(can_seek).collect(), None);
-        let is_forced = options.mode == Mode::Uncached;
         // A declared type is checked in every row, and only a cache reads them all.
-        let reads_all = options.mode == Mode::Cached || !layout.type_checks.is_empty();
-        if !is_forced && (reads_all || pushed.len() < plan.tests.len()) {
-            return Ok(None);
-        }
-        if pushed.is_empty() {
+        let can_ask_all = pushed.len() == conditions.tests.len() && layout.type_checks.is_empty();
+        if pushed.is_empty() && options.mode == Mode::Uncached {
             // Text is ordered by a collation, which need not be the engine's.
-            let usable =
-                with_role(Role::Bound).filter(can_seek).find(|&test| plan.tests[test].lookup.encoding != Kind::Text);
+            let usable = with_role(Role::Bound)
+                .filter(can_seek)
+                .find(|&test| conditions.tests[test].lookup.encoding != Kind::Text);
             pushed.push(usable.ok_or_else(|| usage!("--mode uncached: no SQL predicate on {} is sure to fetch every match of these conditions; use --mode cached", database.name))?);
-            bound = Some(if plan.tests[pushed[0]].operator.is_upper_bound() { ">=" } else { "<=" });
+            bound = Some(if conditions.tests[pushed[0]].operator.is_upper_bound() { ">=" } else { "<=" });
         }
-        let batch_size = options.batch_size.map_or(1000, usize::from).min(10_000 >> (pushed.len() - 1).min(12));
-        Ok(Some(Self {
+        let batch_size =
+            options.batch_size.map_or(1000, usize::from).min(10_000 >> pushed.len().saturating_sub(1).min(12));
+        Ok(Self {
             database,
             pushed,
             bound,
-            is_forced,
+            mode: options.mode,
+            can_ask_all,
             batch_size,
             scans: OnceLock::new(),
             queries: 0.into(),
             spent_ns: 0.into(),
-        }))
+        })
     }
 
     pub fn queries(&self) -> u64 {
         self.queries.load(Relaxed)
     }
 
-    /// Whether asking for this many keys is expected to cost less than reading the table.
-    pub fn suits(&self, source_rows: Option<u64>) -> bool {
-        /// Measured costs of one key asked for, in rows read.
-        const ROWS_PER_KEY: u64 = 12;
-        self.is_forced
-            || self.database.rows.is_some_and(|rows| source_rows.unwrap_or(0).saturating_mul(ROWS_PER_KEY) < rows)
+    /// Whether to ask, by what is known now.
+    pub fn choose(&self, is_cached: bool, source_rows: Option<u64>) -> Chosen<bool> {
+        strategy::asks_database(&Asking {
+            mode: self.mode,
+            can_ask_all: self.can_ask_all,
+            scans: self.scans.get() == Some(&true),
+            is_cached,
+            table_rows: self.database.rows,
+            source_rows,
+            spent_ns: self.spent_ns.load(Relaxed),
+        })
     }
 
-    /// Goes on asking until that has cost as much as the build would, which is at worst twice the best choice.
-    pub fn is_cheaper(&self, cache: &Cache, plan: &Plan, asked: &Asked, context: &Context) -> Result<bool> {
-        const BUILD_NS_PER_ROW: u64 = 200;
-        let has_paid_enough = self.spent_ns.load(Relaxed)
-            > self.database.rows.unwrap_or(0).saturating_mul(BUILD_NS_PER_ROW).max(5_000_000);
-        if !self.is_forced && (cache.if_open().is_some() || has_paid_enough || !self.suits(context.source_rows)) {
+    /// The same for a batch. With the first, it finds out whether a query would use an index.
+    pub fn should_ask(&self, cache: &Cache, conditions: &Conditions, asked: &Asked, context: &Context) -> Result<bool> {
+        let asks = || self.choose(cache.if_open().is_some(), context.source_rows).choice;
+        if !asks() {
             return Ok(false);
         }
         if self.scans.get().is_none()
-            && let Some((nulls, keys)) = self.keys(plan, asked).into_iter().next()
+            && let Some((nulls, keys)) = self.keys(conditions, asked).into_iter().next()
             && let Some(key) = keys.values().next()
         {
-            let scans = self.database.connection.lock().scans(&self.query(cache, plan, &nulls), key)?;
-            if self.scans.set(scans).is_ok() && scans && self.is_forced {
+            let scans = self.database.connection.lock().scans(&self.query(cache, conditions, &nulls), key)?;
+            if self.scans.set(scans).is_ok() && scans && self.mode == Mode::Uncached {
                 context.note(format!("warning: each uncached query scans {}, for want of an index on the key; create one, or use --mode cached", self.database.name));
             }
         }
-        Ok(self.is_forced || self.scans.get() != Some(&true))
+        Ok(asks())
     }
 
-    fn query(&self, cache: &Cache, plan: &Plan, nulls: &[bool]) -> KeyQuery {
+    fn query(&self, cache: &Cache, conditions: &Conditions, nulls: &[bool]) -> KeyQuery {
         let columns = |null: bool| {
             self.pushed
                 .iter()
                 .zip(nulls)
                 .filter(|pair| *pair.1 == null)
-                .map(|pair| plan.tests[*pair.0].lookup.column)
+                .map(|pair| conditions.tests[*pair.0].lookup.column)
                 .collect::<Vec<_>>()
         };
-        self.database.key_query(&cache.layout.needed(), &columns(false), &columns(true), self.bound)
+        self.database.key_query(&cache.layout().needed(), &columns(false), &columns(true), self.bound)
     }
 
-    fn keys<'a>(&self, plan: &Plan, asked: &'a Asked) -> BTreeMap<Vec<bool>, Keys<'a>> {
+    fn keys<'a>(&self, conditions: &Conditions, asked: &'a Asked) -> BTreeMap<Vec<bool>, Keys<'a>> {
         let rows = (0..asked.questions.len()).filter(|&row| matches!(asked.questions[row], Question::Probe(_)));
         let keys =
             rows.map(|row| self.pushed.iter().map(|&test| asked.values[test].values.get(row)).collect::<Vec<_>>());
@@ -132,7 +134,9 @@ impl Uncached {
         for key in keys {
             let values = key.iter().zip(&self.pushed).filter(|pair| !pair.0.is_empty());
             if let Some(texts) = values
-                .map(|(value, &test)| self.database.key_text(&plan.tests[test].lookup, value, self.bound.is_some()))
+                .map(|(value, &test)| {
+                    self.database.key_text(&conditions.tests[test].lookup, value, self.bound.is_some())
+                })
                 .collect()
             {
                 groups.entry(key.iter().map(|value| value.is_empty()).collect()).or_default().insert(key, texts);
@@ -142,19 +146,25 @@ impl Uncached {
     }
 
     /// A store of every row that can match the batch.
-    pub fn fetch(&self, cache: &Cache, plan: &Plan, asked: &Asked, context: &Context) -> Result<Loaded> {
+    pub fn fetch(
+        &self,
+        cache: &Cache,
+        conditions: &Conditions,
+        asked: &Asked,
+        context: &Context,
+    ) -> Result<SharedStore> {
         // The cache has not been built, so its share of the memory is free.
-        let bytes = (cache.share_bytes / context.budget.threads).max(Store::LEAST_BYTES + (1 << 20));
+        let bytes = (cache.share_bytes() / context.budget.threads).max(Store::LEAST_BYTES + (1 << 20));
         let memory = Ledger::new(bytes).reserve(bytes, "uncached rows")?;
         let config = lookaside_store::btree::Config {
             index_pool_bytes: None,
             data_pool_bytes: None,
-            ..cache.config(&memory, context)?
+            ..cache.config(&memory, &context.budget.tuning)?
         };
         let loader = Loader::new(Store::temporary(&context.budget.disk, config, memory)?, Build::Insert, 1);
-        let (started, select, mut rows) = (Instant::now(), cache.layout.needed(), LoadBatch::default());
-        for (nulls, keys) in self.keys(plan, asked) {
-            let (query, keys) = (self.query(cache, plan, &nulls), Vec::from_iter(keys));
+        let (started, select, mut rows) = (Instant::now(), cache.layout().needed(), LoadBatch::default());
+        for (nulls, keys) in self.keys(conditions, asked) {
+            let (query, keys) = (self.query(cache, conditions, &nulls), Vec::from_iter(keys));
             for keys in keys.chunks(self.batch_size) {
                 self.queries.fetch_add(1, Relaxed);
                 let texts: Vec<_> = keys.iter().flat_map(|key| key.1.iter().cloned()).collect();
@@ -164,7 +174,7 @@ impl Uncached {
                     let values: Vec<_> = self
                         .pushed
                         .iter()
-                        .map(|&test| plan.tests[test].lookup.encode(&batch))
+                        .map(|&test| conditions.tests[test].lookup.encode(&batch))
                         .collect::<Result<_>>()?;
                     let is_asked = |&row: &u32| {
                         keys.binary_search_by(|key| {
@@ -174,12 +184,12 @@ impl Uncached {
                     };
                     let own: Vec<_> =
                         (0..batch.len() as u32).filter(|row| self.bound.is_some() || is_asked(row)).collect();
-                    cache.layout.encode(&batch.take(&own)?, &cache.origin, &mut rows)?;
+                    cache.layout().encode(&batch.take(&own)?, cache.origin(), &mut rows)?;
                     Ok(loader.append(&rows).map(drop)?)
                 })?;
             }
         }
         self.spent_ns.fetch_add(started.elapsed().as_nanos() as u64 / context.budget.threads as u64, Relaxed);
-        Ok(Loaded::Tree(SharedStore::new(loader.finish(Vec::new())?, 1)))
+        Ok(SharedStore::new(loader.finish(Vec::new())?, 1))
     }
 }

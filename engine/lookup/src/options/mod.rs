@@ -2,6 +2,7 @@
 
 mod condition;
 mod matching;
+pub(crate) mod steps;
 mod upserting;
 
 pub use condition::{Assignment, Condition, Names, Renaming, Renamings};

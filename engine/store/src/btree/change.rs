@@ -1,5 +1,6 @@
 //! Changing a store a row at a time.
 
+use crate::btree::data::RowPages;
 use crate::btree::data::RowWriter;
 use crate::btree::index::entries::Entry;
 use crate::btree::index::inline_key_bytes;

@@ -5,12 +5,13 @@ pub(crate) mod data;
 mod directory;
 pub(crate) mod index;
 mod load;
+mod mapped;
 mod reader;
 mod shared;
 mod store;
 mod sweep;
 
 pub use load::{Build, LoadBatch, Loader};
+pub(crate) use mapped::MappedStore;
 pub use shared::SharedStore;
 pub use store::{Config, Store};
-pub use sweep::Sweep;

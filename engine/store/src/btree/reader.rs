@@ -13,7 +13,7 @@ use crate::bytes::Records;
 use crate::memory::prefetch;
 use crate::paging::PageId;
 use crate::paging::pager::{GROUP, Pages, Wanted};
-use crate::probe::{Found, Probes, Scan, TOO_MUCH};
+use crate::probe::{Found, Probes, Scan, Span, TOO_MUCH};
 
 pub struct Reader<'a, P> {
     pub shape: &'a Shape,
@@ -63,6 +63,26 @@ fn count_together<'k>(nodes: &[Node], key: impl Fn(usize) -> &'k [u8], count: Co
 }
 
 impl<P: Pages> Reader<'_, P> {
+    /// Answers a whole batch, `window` probes at a time.
+    pub fn probe_all(&mut self, probes: &Probes, window: usize, found: &mut Found) -> Result<()> {
+        found.reset(probes.len());
+        for first in (0..probes.len()).step_by(window) {
+            self.probe(probes, first..probes.len().min(first.saturating_add(window)), found)?;
+        }
+        Ok(())
+    }
+
+    /// The first keys in order, at most `count` of them, without reading their rows.
+    pub fn first_keys(&mut self, count: usize) -> Result<Records> {
+        let mut keys = Records::default();
+        Scan::new(Span::default()).advance(self.shape, &mut self.index, &mut self.data, |node, entry, _| {
+            node.write_key(entry, keys.open());
+            keys.end_record();
+            Ok(keys.len() < count && keys.byte_len() < 16 * count)
+        })?;
+        Ok(keys)
+    }
+
     /// Answers the probes in `range`, into a `found` that was reset for the whole batch.
     pub fn probe(&mut self, probes: &Probes, range: Range<usize>, found: &mut Found) -> Result<()> {
         self.locate(probes, range, found)?;
@@ -70,7 +90,7 @@ impl<P: Pages> Reader<'_, P> {
     }
 
     /// Finds the ids of the probes' rows.
-    pub fn locate(&mut self, probes: &Probes, range: Range<usize>, found: &mut Found) -> Result<()> {
+    fn locate(&mut self, probes: &Probes, range: Range<usize>, found: &mut Found) -> Result<()> {
         let inline = inline_key_bytes(self.index.page_size().bytes());
         let is_long = |probe| {
             probes.keys.get(probe).len() > inline || !probes.is_exact() && probes.ends.get(probe).len() > inline
@@ -139,7 +159,7 @@ impl<P: Pages> Reader<'_, P> {
 }
 
 /// Reads the rows of the ids that have none yet.
-pub fn fetch(data: &mut impl Pages, found: &mut Found) -> Result<()> {
+fn fetch(data: &mut impl Pages, found: &mut Found) -> Result<()> {
     let first = found.rows.len();
     let pages: Vec<_> = found.ids[first..].iter().map(|id| id.page).collect();
     found.rows.resize(found.ids.len(), (0, TOO_MUCH));

@@ -1,37 +1,47 @@
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+//! A store that many threads probe at once.
 
-use parking_lot::{MappedRwLockWriteGuard, RwLock, RwLockWriteGuard};
+use std::sync::Arc;
 
+use parking_lot::{Condvar, MappedRwLockWriteGuard, Mutex, RwLock, RwLockWriteGuard};
+
+use super::Store;
+use super::directory::{LazyDirectory, Tree};
+use super::reader::Reader;
+use super::sweep::Sweep;
 use crate::Result;
-use crate::btree::directory::Directory;
-use crate::btree::reader::{Reader, fetch};
-use crate::btree::{Store, directory};
 use crate::bytes::Records;
-use crate::paging::pager::{PageFile, Pager, Resident};
-use crate::probe::{Found, Probes, Scan};
+use crate::paging::Frames;
+use crate::paging::pager::{Overlapping, PageFile, ReadHandle, Resident, Side};
+use crate::probe::{Answers, Found, Index, Pass, PassMethod, PassSettings, Passing, Probes, Scan, StoreStats};
+use crate::sort::{SortBuffer, Spool};
+use crate::threads::NoFork;
 
-/// A store that many threads probe: all at once while it is wholly in memory, else one batch after another.
+/// While the store is wholly in memory, threads only read it. Otherwise they share its pools, and each waits for its
+/// own reads outside the lock.
 pub struct SharedStore {
-    state: RwLock<(Store, Aids)>,
+    state: RwLock<State>,
+    handles: Mutex<Handles>,
+    handle_returned: Condvar,
     threads: usize,
 }
 
-/// What speeds up the probing of a store for as long as it does not change.
-#[derive(Default)]
-struct Aids {
-    probes: AtomicU64,
-    directory: OnceLock<Option<Box<dyn Directory>>>,
-    /// While the data pages are left to the kernel's cache, each thread copies them out with a pager of its own.
-    idle_forks: Vec<Pager>,
+struct State {
+    store: Store,
+    directory: LazyDirectory,
+    /// Whether every changed page has been written, so that none will move.
+    is_flushed: bool,
 }
 
-impl Aids {
-    /// Made once the probes have cost about as much as making it does.
-    fn directory(&self, store: &Store, probes: usize, threads: usize) -> Option<&dyn Directory> {
-        let is_due = self.probes.fetch_add(probes as u64, Relaxed) + probes as u64 > store.shape.entries / 16;
-        is_due.then(|| self.directory.get_or_init(|| directory::of(store, threads)).as_deref())?
-    }
+/// What one thread reads the store's two files with.
+struct Handle {
+    index: ReadHandle,
+    data: ReadHandle,
+}
+
+#[derive(Default)]
+struct Handles {
+    idle: Vec<Handle>,
+    made: usize,
 }
 
 impl Store {
@@ -41,77 +51,179 @@ impl Store {
         (self.index.is_resident() && self.data.is_resident()).then(reader)
     }
 
-    /// Whether the memory that the data pool does without covers a fork for every thread.
-    fn has_room_for_forks(&self, threads: usize) -> bool {
-        let fork_bytes = PageFile::READ_MEMORY_BYTES + self.data.ids() * Pager::PAGE_OVERHEAD_BYTES;
-        let unused_pages = self.data.live_pages().saturating_sub(self.data.capacity());
-        self.is_held_back && unused_pages * self.config.page_size.bytes() > 2 * threads * fork_bytes
-    }
-
-    /// Once random reads have fetched a good part of a store that fits, it gets its whole pools, and reading the rest
-    /// in order is the cheaper way.
-    fn settle_in(&mut self, may_read_ahead: bool, threads: usize) -> Result<()> {
-        if !self.fits() || self.data.stats().misses as usize * 2 <= self.data.live_pages() {
-            return Ok(());
-        }
-        self.balance()?;
-        if may_read_ahead { self.read_all(threads) } else { Ok(()) }
+    /// Once random reads have fetched half of a store that fits, reading the rest in order is the cheaper way.
+    fn should_read_all(&self) -> bool {
+        self.fits() && self.data.stats().misses as usize * 2 > self.data.live_pages()
     }
 }
 
 impl SharedStore {
+    const HANDLE_BYTES: usize = 2 * PageFile::READ_MEMORY_BYTES;
+    /// Handles beyond the first take no more than one part in so many of the budget.
+    const HANDLES_SHARE: usize = 6;
+    /// Making the directory costs about as much as a probe for one row in so many does.
+    const ROWS_PER_PROBE_FOR_DIRECTORY: u64 = 16;
+
     /// `threads` is how many will probe it.
     pub fn new(store: Store, threads: usize) -> Self {
-        Self { state: RwLock::new((store, Aids::default())), threads }
+        let state = State { store, directory: LazyDirectory::default(), is_flushed: false };
+        Self { state: state.into(), handles: Mutex::default(), handle_returned: Condvar::new(), threads }
     }
 
-    /// The store, for one thread alone.
+    /// The store, for one thread alone. Its rows must not change while other threads probe it.
     pub fn lock(&self) -> MappedRwLockWriteGuard<'_, Store> {
-        RwLockWriteGuard::map(self.state.write(), |(store, aids)| {
-            *aids = Aids::default();
-            store
+        RwLockWriteGuard::map(self.state.write(), |state| {
+            state.directory = LazyDirectory::default();
+            state.is_flushed = false;
+            &mut state.store
         })
     }
 
-    /// Answers the probes `window` at a time. A window of one is the classic row-by-row lookup.
-    pub fn probe(&self, probes: &Probes, window: usize, found: &mut Found) -> Result<()> {
-        const LEAST_FORKED_PROBES: usize = 256;
-        found.reset(probes.len());
-        let mut windows = (0..probes.len()).step_by(window).map(|at| at..probes.len().min(at.saturating_add(window)));
-        if let (store, aids) = &*self.state.read()
+    /// An idle handle, or a new one if the budget allows, or else the next that another thread is done with.
+    fn take_handle(&self) -> Result<Handle> {
+        let mut handles = self.handles.lock();
+        loop {
+            let mut state = self.state.write();
+            let State { store, is_flushed, .. } = &mut *state;
+            let most = self.threads.min(1 + store.memory_bytes() / Self::HANDLES_SHARE / Self::HANDLE_BYTES).max(1);
+            if handles.idle.is_empty() && handles.made < most {
+                // The first has the store's own allowance for reading.
+                store.set_aside_for_readers(handles.made * Self::HANDLE_BYTES)?;
+                handles.idle.push(Handle { index: store.index.read_handle(), data: store.data.read_handle() });
+                handles.made += 1;
+            }
+            if !*is_flushed {
+                *is_flushed = store.settle_for_readers()?;
+            }
+            drop(state);
+            match handles.idle.pop() {
+                Some(handle) => return Ok(handle),
+                None => self.handle_returned.wait(&mut handles),
+            }
+        }
+    }
+
+    fn read_overlapping(&self, read: impl FnOnce(Reader<Overlapping<State>>) -> Result<()>) -> Result<()> {
+        let mut handle = self.take_handle()?;
+        let shape = self.state.read().store.shape;
+        let index = Side::<State> { get: |state| &state.store.index, get_mut: |state| &mut state.store.index };
+        let data = Side::<State> { get: |state| &state.store.data, get_mut: |state| &mut state.store.data };
+        let outcome = read(Reader {
+            shape: &shape,
+            index: Overlapping::new(&self.state, index, &mut handle.index),
+            data: Overlapping::new(&self.state, data, &mut handle.data),
+        });
+        self.handles.lock().idle.push(handle);
+        self.handle_returned.notify_one();
+        outcome
+    }
+}
+
+impl Index for SharedStore {
+    fn name(&self) -> &'static str {
+        "tree"
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn probe(&self, probes: &Probes, window: usize, found: &mut Found) -> Result<()> {
+        let _no_fork = NoFork::enter();
+        if let State { store, directory, .. } = &*self.state.read()
             && let Some(mut reader) = store.resident()
         {
-            if window > 1
-                // The directory searches intervals from the end, which is the long way to the first of many.
-                && (probes.reaches.is_empty() || probes.reverse || probes.limit == usize::MAX)
-                && let Some(directory) = aids.directory(store, probes.len(), self.threads)
-            {
-                windows.for_each(|window| directory.probe(&store.data, probes, window, found));
-                return Ok(());
-            }
-            return windows.try_for_each(|window| reader.probe(probes, window, found));
+            let data = Frames::Pool(store.data.pool());
+            let tree = Tree { shape: &store.shape, index: Frames::Pool(store.index.pool()), data };
+            let due_after = store.shape.entries / Self::ROWS_PER_PROBE_FOR_DIRECTORY;
+            let make = || Ok(tree.directory(store.spare_bytes(), self.threads));
+            let Some(directory) = directory.get(probes, window, due_after, make)? else {
+                return reader.probe_all(probes, window, found);
+            };
+            found.reset(probes.len());
+            directory.probe(data, probes, 0..probes.len(), found);
+            store.data.count_resident_hits(found.rows.len());
+            return Ok(());
         }
-        let mut locked = self.state.write();
-        if (LEAST_FORKED_PROBES..=window).contains(&probes.len()) && locked.0.has_room_for_forks(self.threads) {
-            locked.0.reader().locate(probes, 0..probes.len(), found)?;
-            let mut data = locked.1.idle_forks.pop().unwrap_or_else(|| locked.0.data.fork());
-            RwLockWriteGuard::unlocked(&mut locked, || fetch(&mut &mut data, found))?;
-            locked.0.data.take_counts(&mut data);
-            locked.1.idle_forks.push(data);
-        } else {
-            windows.try_for_each(|window| locked.0.reader().probe(probes, window, found))?;
+        self.read_overlapping(|mut reader| reader.probe_all(probes, window, found))?;
+        if window > 1 && self.state.read().store.should_read_all() {
+            self.state.write().store.read_all(self.threads)?;
         }
-        let (store, aids) = &mut *locked;
-        store.settle_in(window > 1, self.threads)?;
-        aids.idle_forks.retain(|_| store.has_room_for_forks(self.threads));
         Ok(())
     }
 
-    /// Replaces `rows` with the scan's next rows, about `byte_limit` of them. There are none once it has ended.
-    pub fn scan(&self, scan: &mut Scan, rows: &mut Records, byte_limit: usize) -> Result<()> {
-        if let Some(mut reader) = self.state.read().0.resident() {
+    fn scan(&self, scan: &mut Scan, rows: &mut Records, byte_limit: usize) -> Result<()> {
+        let _no_fork = NoFork::enter();
+        if let Some(mut reader) = self.state.read().store.resident() {
             return reader.scan(scan, rows, byte_limit);
         }
-        self.state.write().0.reader().scan(scan, rows, byte_limit)
+        self.read_overlapping(|mut reader| reader.scan(scan, rows, byte_limit))
+    }
+
+    fn first_keys(&self, count: usize) -> Result<Records> {
+        let _no_fork = NoFork::enter();
+        self.state.write().store.reader().first_keys(count)
+    }
+
+    fn fits(&self) -> bool {
+        let _no_fork = NoFork::enter();
+        self.state.read().store.fits()
+    }
+
+    /// It keeps room for a directory, and for each thread's reads. A store that has to evict is flushed, so that a
+    /// child of `fork` never writes to the file that it shares with its parent.
+    fn release_spare_memory(&self) -> Result<()> {
+        let mut state = self.state.write();
+        let store = &mut state.store;
+        let kept_bytes = LazyDirectory::most_bytes(&store.shape) + self.threads * Self::HANDLE_BYTES;
+        let spare_bytes = store.spare_bytes().saturating_sub(kept_bytes + store.memory_bytes() / 64);
+        drop(store.give_up(spare_bytes)?);
+        state.is_flushed = state.store.settle_for_readers()?;
+        Ok(())
+    }
+
+    fn stats(&self) -> StoreStats {
+        let _no_fork = NoFork::enter();
+        self.state.read().store.stats()
+    }
+
+    fn passing(&self) -> Passing {
+        let has_room = self.state.read().store.memory_bytes() >= 2 * Store::LEAST_BYTES;
+        if has_room { Passing::Possible } else { Passing::Impossible }
+    }
+
+    fn start_pass(self: Arc<Self>, settings: &PassSettings) -> Result<Option<Pass>> {
+        // Handles that nobody is using give their buffers back.
+        let mut handles = self.handles.lock();
+        handles.made -= std::mem::take(&mut handles.idle).len();
+        self.lock().set_aside_for_readers(handles.made.saturating_sub(1) * Self::HANDLE_BYTES)?;
+        drop(handles);
+        let mut store = self.lock();
+        // The batches that are set aside get a sixteenth of this pass's share, and other passes keep theirs.
+        let share = store.memory_bytes() / settings.users;
+        let kept_bytes = store.memory_bytes() - share + share / 16 + 2 * Spool::OVERHEAD_BYTES;
+        let sweep = Sweep::new(&mut store, &settings.kind, settings.threads, kept_bytes)?;
+        let batches = Spool::new(&store.disk, share / 16);
+        drop(store);
+        Ok(Some(Pass::new(Sweeping { store: self, sweep, idle_buffers: Mutex::default() }, batches)))
+    }
+}
+
+struct Sweeping {
+    store: Arc<SharedStore>,
+    sweep: Sweep,
+    idle_buffers: Mutex<Vec<SortBuffer>>,
+}
+
+impl PassMethod for Sweeping {
+    fn take(&self, number: u64, probes: &Probes) -> Result<()> {
+        let mut buffer = self.idle_buffers.lock().pop().unwrap_or_default();
+        self.sweep.push(&mut buffer, number, probes)?;
+        self.idle_buffers.lock().push(buffer);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Answers> {
+        self.sweep.finish(&mut self.store.lock(), self.idle_buffers.into_inner())
     }
 }

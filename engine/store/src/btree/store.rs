@@ -45,8 +45,8 @@ pub struct Store {
     memory: Reservation,
     /// The part of `memory` that a sorter or a sweep holds for now.
     lent_bytes: usize,
-    /// Whether the data pool is kept small though the store would fit.
-    pub(crate) is_held_back: bool,
+    /// The part of it that threads have for reads of their own.
+    readers_bytes: usize,
     pub(crate) cursor: Cursor,
     /// The old and the new row of an upsert.
     pub(crate) rows: (Vec<u8>, Vec<u8>),
@@ -85,7 +85,7 @@ impl Store {
             definition,
             memory,
             lent_bytes: 0,
-            is_held_back: false,
+            readers_bytes: 0,
             cursor,
             rows,
         };
@@ -112,14 +112,15 @@ impl Store {
         if needed > self.memory.bytes() {
             return Err(Error::Memory { what: "the pools and their page tables", needed, left: self.memory.bytes() });
         }
-        let frames = self.memory.bytes().saturating_sub(overhead + self.lent_bytes) / self.frame_bytes();
+        let frames =
+            self.memory.bytes().saturating_sub(overhead + self.lent_bytes + self.readers_bytes) / self.frame_bytes();
         let whole_blocks = |frames: usize| (frames / per_block).max(1) * per_block;
         let for_index = frames.saturating_sub(fixed[1].unwrap_or(per_block.max(frames / 16)));
         let index = fixed[0].unwrap_or(whole_blocks(for_index.min(self.index.live_pages() + 3 * per_block)));
         let index = index.min(frames.max(per_block));
         let for_data = whole_blocks(frames.saturating_sub(index));
         let data = fixed[1].map_or(for_data, |data| if self.lent_bytes > 0 { data.min(for_data) } else { data });
-        self.is_held_back = false;
+
         self.data.set_capacity(data)?;
         self.index.set_capacity(index).map(drop)
     }
@@ -140,17 +141,24 @@ impl Store {
 
     /// Whether the pools have room for every page.
     pub fn fits(&self) -> bool {
-        self.is_held_back || [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
+        [&self.index, &self.data].iter().all(|pager| pager.live_pages() <= pager.capacity())
     }
 
-    /// Leaves the data pages to the kernel's cache until they turn out to be wanted often. Fresh memory costs more
-    /// than a second read from there does.
-    pub fn start_small(&mut self) -> Result<()> {
-        if self.fits() && self.config.data_pool_bytes.is_none() && self.disk.stats().direct_files == 0 {
-            self.data.set_capacity(self.data.capacity().min((4 << 20) / self.config.page_size.bytes()))?;
-            self.is_held_back = true;
+    pub(crate) fn set_aside_for_readers(&mut self, bytes: usize) -> Result<()> {
+        self.index.drop_buffers();
+        self.data.drop_buffers();
+        self.readers_bytes = bytes;
+        self.balance()
+    }
+
+    /// Makes the files safe for other threads to read, and returns whether every changed page is in them.
+    /// Pools that have room for every page never write one, so they may keep theirs.
+    pub(crate) fn settle_for_readers(&mut self) -> Result<bool> {
+        let may_evict = !self.fits();
+        for pager in [&mut self.index, &mut self.data] {
+            if may_evict { pager.flush() } else { pager.finish_writes() }?;
         }
-        Ok(())
+        Ok(may_evict)
     }
 
     pub fn data_pages(&self) -> usize {
@@ -169,7 +177,17 @@ impl Store {
 
     /// What could be lent while leaving the pools a block each.
     pub(crate) fn lendable_bytes(&self) -> usize {
-        self.memory.bytes().saturating_sub(Self::OVERHEAD_BYTES + self.table_bytes() + 4 * BLOCK_BYTES)
+        Self::lendable_when_empty(self.memory.bytes()).saturating_sub(self.table_bytes() + self.readers_bytes)
+    }
+
+    pub(crate) fn lendable_when_empty(memory_bytes: usize) -> usize {
+        memory_bytes.saturating_sub(Self::OVERHEAD_BYTES + 4 * BLOCK_BYTES)
+    }
+
+    /// How many pages the two pools of a store hold together, when it has so many.
+    pub fn pool_pages(memory_bytes: usize, page_size: PageSize, pages: usize) -> usize {
+        let overhead = Self::OVERHEAD_BYTES + pages * Pager::PAGE_OVERHEAD_BYTES;
+        memory_bytes.saturating_sub(overhead) / (page_size.bytes() + Pool::FRAME_OVERHEAD_BYTES)
     }
 
     /// What is left of the budget with every page in memory. Pools of fixed sizes are all that the store may use.
@@ -185,8 +203,7 @@ impl Store {
 
     /// Answers a batch, with many reads in flight.
     pub fn probe(&mut self, probes: &Probes, found: &mut Found) -> Result<()> {
-        found.reset(probes.len());
-        self.reader().probe(probes, 0..probes.len(), found)
+        self.reader().probe_all(probes, usize::MAX, found)
     }
 
     /// Shows every key, row and reach to `visit`, in order.
@@ -207,18 +224,6 @@ impl Store {
             Ok(outcome.is_ok())
         })?;
         outcome
-    }
-
-    /// The first keys in order, at most `count` of them, without reading their rows.
-    pub fn first_keys(&mut self, count: usize) -> Result<crate::bytes::Records> {
-        let mut keys = crate::bytes::Records::default();
-        let Reader { shape, mut index, mut data } = self.reader();
-        Scan::new(Span::default()).advance(shape, &mut index, &mut data, |node, entry, _| {
-            node.write_key(entry, keys.open());
-            keys.end_record();
-            Ok(keys.len() < count && keys.byte_len() < 16 * count)
-        })?;
-        Ok(keys)
     }
 
     /// Reads every page that is not in memory, in order, on as many of `threads` as there is memory for.

@@ -15,11 +15,15 @@ pub use meta::FORMAT_VERSION;
 pub(crate) use meta::Meta;
 pub use writer::{Prepared, Writer};
 
+use crate::btree::index::node;
 use crate::btree::{Config, Store, data};
+use crate::btree::{MappedStore, SharedStore};
 use crate::io::{Disk, DiskFile};
 use crate::memory::Reservation;
 use crate::paging::Eviction;
+use crate::paging::mapped::MappedFile;
 use crate::paging::pager::{PageFile, Pager};
+use crate::probe::Index;
 use crate::{Error, Result};
 
 /// A name in a cache folder.
@@ -54,7 +58,7 @@ impl SavedCache {
             if meta.version.number == 0 {
                 return Ok(None);
             }
-            index.lock(meta.version.number, false)?;
+            index.lock_shared(meta.version.number)?;
             // A writer that looked before the lock was taken has committed since, or spares this version anyway.
             let (data, latest) = (self.0.open(DATA, false, 0)?, self.0.read_meta(&index)?);
             if latest.version == meta.version && !is_removed(&index) {
@@ -80,12 +84,14 @@ impl SavedCache {
                 self.0.create(INDEX, &Meta::unwritten().encode().repeat(meta::META_COPIES))?;
                 continue;
             };
-            if index.is_locked(0..1)?
-                && let Some(waiting) = waiting.take()
-            {
-                waiting();
+            // A blocking call could not be cancelled.
+            while !index.try_lock(0)? {
+                if let Some(waiting) = waiting.take() {
+                    waiting();
+                }
+                self.0.disk.check_cancelled()?;
+                std::thread::sleep(std::time::Duration::from_millis(2));
             }
-            index.lock(0, true)?;
             if !is_removed(&index) {
                 return Ok(index);
             }
@@ -137,6 +143,35 @@ impl Snapshot {
         pager.open(self.meta.version.roots[DATA])?;
         data::read(&mut &mut pager, self.meta.definition, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// What [`Self::mapped`] needs, or `None` if the files do not go through the kernel's cache.
+    pub fn mapped_bytes(&self) -> Option<usize> {
+        let is_cached = self.files.iter().all(|file| file.as_real().is_some() && !file.is_direct());
+        let file_bytes = self.meta.version.file_bytes(INDEX) + self.meta.version.file_bytes(DATA);
+        is_cached.then(|| file_bytes as usize + self.copying_bytes())
+    }
+
+    /// For the store that a mapped one falls back on, and for the two's page tables.
+    fn copying_bytes(&self) -> usize {
+        let ids: usize = self.meta.version.roots.iter().map(|root| root.ids as usize).sum();
+        Store::LEAST_BYTES + 2 * MappedStore::POOL_BYTES + 2 * ids * Pager::PAGE_OVERHEAD_BYTES
+    }
+
+    /// The version as an index that every process on the machine shares. It costs nothing to open.
+    /// Where the files cannot be mapped, it is a store with pools.
+    pub fn mapped(&self, config: Config, mut memory: Reservation, threads: usize) -> Result<Arc<dyn Index>> {
+        let version = &self.meta.version;
+        let map = |which: usize, validate| {
+            MappedFile::new(&self.files[which], version.page_size, version.roots[which], validate)
+        };
+        let Some((index, data)) = map(INDEX, node::is_valid).zip(map(DATA, data::page::is_valid)) else {
+            return Ok(Arc::new(SharedStore::new(self.store(config, memory)?, threads)));
+        };
+        let pool_bytes = Some(MappedStore::POOL_BYTES);
+        let config = Config { index_pool_bytes: pool_bytes, data_pool_bytes: pool_bytes, ..config };
+        let copying = self.store(config, memory.split(self.copying_bytes()))?;
+        Ok(Arc::new(MappedStore::new(copying, [index, data], memory, threads)))
     }
 
     /// The version as a store. Its page size is its own, whatever `config` says.

@@ -1,3 +1,4 @@
+use crate::btree::data::RowPages;
 use std::sync::Arc;
 
 use super::Snapshot;
@@ -116,7 +117,7 @@ impl Writer {
         let index = &self.files[INDEX];
         self.names.write_meta(index, &[0], &self.meta)?;
         self.names.write_meta(index, &[1, 2], &self.meta)?;
-        index.lock(self.meta.version.number, false)?;
+        index.lock_shared(self.meta.version.number)?;
         if let Some(held) = self.held_versions()? {
             for (which, file) in self.files.iter().enumerate() {
                 let ends = held.iter().chain([&self.meta.version]).map(|version| version.file_bytes(which));

@@ -4,5 +4,5 @@ pub(crate) mod filled;
 pub(crate) mod hashed;
 pub(crate) mod partitioned;
 
-pub use hashed::HashedStore;
-pub use partitioned::PartitionedStore;
+pub(crate) use hashed::HashedStore;
+pub(crate) use partitioned::PartitionedStore;

@@ -1,36 +1,26 @@
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 
-use super::{Direction, DiskFile, Driver, SimulatedDisk, Transfer, pread::Pread, unnamed_file, uring::Uring};
+use super::{Backend, Direction, DiskFile, Driver, SimulatedDisk, Transfer, unnamed_file};
+use crate::threads::Cancel;
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Backend {
-    /// io_uring, or pread where that is forbidden
-    #[default]
-    Auto,
-    /// io_uring
-    Uring,
-    /// Blocking calls, on one thread per request in flight
-    Pread,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PageCache {
-    /// The kernel's cache for a saved cache that fits in free memory, else O_DIRECT where it works
-    #[default]
-    Auto,
-    /// The kernel's cache
-    Use,
-    /// O_DIRECT
-    Bypass,
+crate::choices! {
+    /// Whether files go through the kernel's cache.
+    pub enum PageCache {
+        /// The kernel's cache for a saved cache that fits in free memory, else O_DIRECT where it works
+        Auto("auto"),
+        /// The kernel's cache
+        Use("use"),
+        /// O_DIRECT
+        Bypass("bypass"),
+    }
 }
 
 #[derive(Clone)]
@@ -42,6 +32,8 @@ pub struct DiskConfig {
     pub page_cache: PageCache,
     /// How much the kernel's cache can hold, for [`PageCache::Auto`].
     pub free_memory_bytes: u64,
+    /// Fails all work on the stores of this disk, until [`Disk::ignore_cancel`].
+    pub cancel: Cancel,
     /// Stands in for the real disk, in tests of faults.
     pub simulated: Option<SimulatedDisk>,
 }
@@ -54,6 +46,7 @@ impl DiskConfig {
             queue_depth: None,
             page_cache: PageCache::Auto,
             free_memory_bytes: 0,
+            cancel: Cancel::default(),
             simulated: None,
         }
     }
@@ -79,14 +72,13 @@ pub struct Disk(Arc<Shared>);
 
 struct Shared {
     config: DiskConfig,
-    /// Why io_uring cannot be used, once somebody has asked.
-    uring_refusal: OnceLock<Option<String>>,
+    /// Why the I/O path cannot be used, once somebody has asked.
+    refusal: OnceLock<Option<String>>,
+    heeds_cancel: AtomicBool,
     stats: Mutex<IoStats>,
 }
 
 impl Disk {
-    const URING_DEPTH: usize = 128;
-    const PREAD_DEPTH: usize = 16;
     pub const MAX_QUEUE_DEPTH: usize = 1024;
 
     /// Fails at once if an explicit setting cannot be had.
@@ -100,15 +92,20 @@ impl Disk {
             buffered_files: 0,
             read_latency_ns: Histogram::new(2).expect("two digits are allowed"),
         };
-        let disk = Self(Arc::new(Shared { config, uring_refusal: OnceLock::new(), stats: Mutex::new(stats) }));
-        if disk.0.config.backend == Backend::Uring
-            && let Some(reason) = disk.uring_refusal()
+        let disk = Self(Arc::new(Shared {
+            config,
+            refusal: OnceLock::new(),
+            heeds_cancel: true.into(),
+            stats: Mutex::new(stats),
+        }));
+        if disk.0.config.backend != Backend::Auto
+            && let Some(reason) = disk.refusal()
         {
-            return Err(Error::Unavailable(format!("io_uring is not available here: {reason}; use --io auto")));
+            return Err(Error::NoIoPath { path: disk.0.config.backend.implementation().name, reason: reason.into() });
         }
         if disk.0.config.page_cache == PageCache::Bypass && (disk.dir().exists() || disk.create_dir().is_ok()) {
             // A folder that cannot be written may still hold caches to read, which are checked as they open.
-            if let Err(error @ Error::Unavailable(_)) = disk.temporary_file() {
+            if let Err(error @ Error::NoDirectIo { .. }) = disk.temporary_file() {
                 return Err(error);
             }
         }
@@ -119,21 +116,32 @@ impl Disk {
         &self.0.config.dir
     }
 
-    /// Why io_uring was wanted and is not used.
-    pub fn uring_refusal(&self) -> Option<&str> {
-        let wanted = self.0.config.backend != Backend::Pread;
-        self.0.uring_refusal.get_or_init(|| wanted.then(Uring::refusal).flatten()).as_deref()
+    /// Why the I/O path that was wanted is not used.
+    pub fn refusal(&self) -> Option<&str> {
+        self.0.refusal.get_or_init(self.0.config.backend.implementation().refusal).as_deref()
     }
 
     /// The back end obtained.
     pub fn backend(&self) -> Backend {
-        let pread = self.0.config.backend == Backend::Pread || self.uring_refusal().is_some();
-        if pread { Backend::Pread } else { Backend::Uring }
+        match self.0.config.backend {
+            Backend::Auto if self.refusal().is_some() => Backend::Pread,
+            Backend::Auto => Backend::Uring,
+            named => named,
+        }
     }
 
     pub fn queue_depth(&self) -> usize {
-        let default = || if self.backend() == Backend::Uring { Self::URING_DEPTH } else { Self::PREAD_DEPTH };
+        let default = || self.backend().implementation().default_depth;
         self.0.config.queue_depth.unwrap_or_else(default).clamp(1, Self::MAX_QUEUE_DEPTH)
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.0.heeds_cancel.load(Relaxed) { self.0.config.cancel.check() } else { Ok(()) }
+    }
+
+    /// For work that must be finished once begun, and for stores that outlive the work that made them.
+    pub fn ignore_cancel(&self) {
+        self.0.heeds_cancel.store(false, Relaxed);
     }
 
     pub fn stats(&self) -> IoStats {
@@ -172,10 +180,7 @@ impl Disk {
         file.closes_in_background = saved_bytes.is_none() && self.backend() == Backend::Uring;
         let direct = wants_direct && file.bypass_page_cache();
         if config.page_cache == PageCache::Bypass && !direct {
-            let dir = self.dir().display();
-            return Err(Error::Unavailable(format!(
-                "the filesystem of {dir} has no direct I/O, which --page-cache bypass needs; choose another --cache-dir"
-            )));
+            return Err(Error::NoDirectIo { folder: self.dir().into() });
         }
         let mut stats = self.0.stats.lock();
         stats.direct_files += u64::from(direct);
@@ -187,17 +192,13 @@ impl Disk {
         if let Some(simulated) = self.simulated() {
             return Ok(Box::new(simulated.driver()));
         }
-        if self.backend() == Backend::Uring {
-            match Uring::new(self.queue_depth()) {
-                Ok(ring) => return Ok(Box::new(ring)),
-                Err(error) if self.0.config.backend == Backend::Uring => {
-                    return Err(Error::io("set up io_uring for", self.dir())(error));
-                }
-                // Out of descriptors or locked memory; pread needs neither.
-                Err(_) => {}
-            }
-        }
-        Ok(Box::new(Pread::new(self.queue_depth())))
+        let open = |backend: Backend| (backend.implementation().open)(self.queue_depth());
+        let opened = match open(self.backend()) {
+            // Out of descriptors or locked memory; pread needs neither.
+            Err(_) if self.0.config.backend == Backend::Auto => open(Backend::Pread),
+            outcome => outcome,
+        };
+        opened.map_err(Error::io("set up a queue for", self.dir()))
     }
 
     pub(super) fn count(&self, transfer: &Transfer) {

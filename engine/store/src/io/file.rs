@@ -27,7 +27,7 @@ pub struct DiskFile {
     last_holder: Option<io_uring::IoUring>,
     path: PathBuf,
     reserved_bytes: AtomicU64,
-    /// Whether a ring may have the last word on this file, which has no name.
+    /// Whether the file has no name, and may be handed to a ring when it is dropped. See `drop`.
     pub(super) closes_in_background: bool,
 }
 
@@ -62,6 +62,11 @@ impl DiskFile {
             Medium::Real(file) => Some(file),
             Medium::Simulated(_) => None,
         }
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.as_real()
+            .is_some_and(|file| rustix::fs::fcntl_getfl(file).is_ok_and(|flags| flags.contains(OFlags::DIRECT)))
     }
 
     pub(super) fn raw_fd(&self) -> RawFd {
@@ -140,10 +145,19 @@ impl DiskFile {
         .map_err(Error::io("sync", &self.path))
     }
 
-    /// Waits for a lock on one byte. It lasts until [`Self::unlock`] or until the file is closed.
-    pub fn lock(&self, byte: u64, exclusive: bool) -> Result<()> {
-        let kind = if exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
-        self.lock_call(libc::F_OFD_SETLKW, kind, byte..byte + 1).map(drop)
+    /// Waits for a shared lock on one byte. It lasts until [`Self::unlock`] or until the file is closed.
+    pub fn lock_shared(&self, byte: u64) -> Result<()> {
+        self.lock_call(libc::F_OFD_SETLKW, libc::F_RDLCK, byte..byte + 1).map(drop)
+    }
+
+    /// Takes the exclusive lock on one byte, unless another open file holds a lock on it. Returns whether it did.
+    pub fn try_lock(&self, byte: u64) -> Result<bool> {
+        match self.lock_call(libc::F_OFD_SETLK, libc::F_WRLCK, byte..byte + 1) {
+            Err(Error::Io { source, .. }) if matches!(source.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            outcome => outcome.map(|_| true),
+        }
     }
 
     pub fn unlock(&self, byte: u64) -> Result<()> {

@@ -11,14 +11,37 @@ mod write_behind;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use disk::{Backend, Disk, DiskConfig, IoStats, PageCache};
+pub use disk::{Disk, DiskConfig, IoStats, PageCache};
 pub(crate) use file::{ALIGNMENT, DiskFile};
 pub use simulated::{Faults, SimulatedDisk};
 pub use unnamed::{link_unnamed, unnamed_file};
 pub(crate) use write_behind::WriteBehind;
 
 use crate::memory::Buffer;
+use crate::threads::generation;
 use crate::{Error, Result};
+
+crate::choices! {
+    /// How cache and spill files are read and written.
+    pub enum Backend -> IoPath {
+        /// io_uring, or pread where that is forbidden
+        Auto("auto") => uring::PATH,
+        /// io_uring
+        Uring("uring") => uring::PATH,
+        /// Blocking calls, on one thread per request in flight
+        Pread("pread") => pread::PATH,
+    }
+}
+
+/// A kind of [`Driver`].
+pub(crate) struct IoPath {
+    /// For messages.
+    name: &'static str,
+    default_depth: usize,
+    /// Why it cannot be used here, if it cannot.
+    refusal: fn() -> Option<String>,
+    open: fn(depth: usize) -> std::io::Result<Box<dyn Driver>>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -74,11 +97,22 @@ pub(crate) struct Queue {
     disk: Disk,
     driver: Option<Box<dyn Driver>>,
     in_flight: usize,
+    /// That of the process which made the driver.
+    generation: usize,
 }
 
 impl Queue {
     pub fn new(disk: &Disk) -> Self {
-        Self { disk: disk.clone(), driver: None, in_flight: 0 }
+        Self { disk: disk.clone(), driver: None, in_flight: 0, generation: generation() }
+    }
+
+    /// A child of `fork` shares its parent's ring, and lacks its threads, so it must not even close the driver.
+    fn forget_inherited_driver(&mut self) {
+        if self.generation != generation() {
+            std::mem::forget(self.driver.take());
+            self.in_flight = 0;
+            self.generation = generation();
+        }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -92,6 +126,8 @@ impl Queue {
     /// The queue must not be full.
     pub fn submit(&mut self, transfer: Transfer) -> Result<()> {
         debug_assert!(!self.is_full());
+        self.disk.check_cancelled()?;
+        self.forget_inherited_driver();
         if transfer.direction == Direction::Write {
             transfer.file.reserve_space(transfer.offset + transfer.len as u64);
         }
@@ -112,6 +148,7 @@ impl Queue {
 
     /// Waits for one transfer, or returns `None` if none is in flight.
     pub fn reap(&mut self) -> Result<Option<Transfer>> {
+        self.forget_inherited_driver();
         let Some(driver) = self.driver.as_mut().filter(|_| self.in_flight > 0) else { return Ok(None) };
         self.in_flight -= 1;
         let (transfer, outcome) = driver.reap();
@@ -139,5 +176,11 @@ impl Queue {
     /// Waits out whatever an earlier error left in flight.
     pub fn discard(&mut self) {
         while !matches!(self.reap(), Ok(None)) {}
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.forget_inherited_driver();
     }
 }

@@ -3,7 +3,10 @@ use std::thread::JoinHandle;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
-use super::{Completion, Driver, Transfer};
+use super::{Completion, Driver, IoPath, Transfer};
+
+pub const PATH: IoPath =
+    IoPath { name: "pread", default_depth: 16, refusal: || None, open: |depth| Ok(Box::new(Pread::new(depth))) };
 
 /// Blocking calls. A lone transfer runs on the caller's thread; several are handed to a thread each.
 pub struct Pread {

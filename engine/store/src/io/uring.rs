@@ -4,7 +4,14 @@ use std::io;
 
 use io_uring::{IoUring, Probe, opcode, types::Fd};
 
-use super::{Completion, Direction, Driver, Transfer};
+use super::{Completion, Direction, Driver, IoPath, Transfer};
+
+pub const PATH: IoPath = IoPath {
+    name: "io_uring",
+    default_depth: 128,
+    refusal: Uring::refusal,
+    open: |depth| Ok(Box::new(Uring::new(depth)?)),
+};
 
 /// Requests wait for this many companions before a system call is spent on them.
 const SUBMIT_TOGETHER: usize = 16;

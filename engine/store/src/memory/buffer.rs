@@ -10,7 +10,7 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -30,12 +30,16 @@ struct FreeBlocks {
 
 static FREE: Mutex<FreeBlocks> = Mutex::new(FreeBlocks { warm: Vec::new(), cold: Vec::new(), has_slab: false });
 
-fn free_blocks() -> MutexGuard<'static, FreeBlocks> {
+pub fn register_fork_handlers() {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: the handlers are plain functions that live as long as the program, and do not fork.
         unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock_after_fork), Some(unlock_after_fork)) };
     });
+}
+
+fn free_blocks() -> MutexGuard<'static, FreeBlocks> {
+    register_fork_handlers();
     FREE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -178,15 +182,23 @@ pub fn return_freed_memory() {
     };
 }
 
-/// Makes malloc keep batch-sized buffers, which are freed and wanted again every millisecond, and map larger ones.
-/// It does nothing once the program has started a thread.
+static OWNS_ALLOCATOR: AtomicBool = AtomicBool::new(false);
+
+/// Lets the engine set malloc's thresholds to suit its memory limit. A program calls this if that is the only use that
+/// it has for much memory. It does nothing once the program has started a thread.
 pub fn tune_allocator() {
+    OWNS_ALLOCATOR.store(std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1), Relaxed);
+}
+
+/// After [`tune_allocator`], makes malloc keep batch-sized buffers, which are freed and wanted again every millisecond,
+/// and give back larger ones at once. A thread may keep about `kept_bytes`.
+pub fn fit_allocator(kept_bytes: usize) {
     #[cfg(target_env = "gnu")]
-    if std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
-        // SAFETY: mallopt takes two integers, and no other thread runs.
+    if OWNS_ALLOCATOR.load(Relaxed) {
+        // SAFETY: mallopt takes two integers, and sets them under malloc's own lock.
         unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20);
-            libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, (kept_bytes / 2).min(16 << 20) as libc::c_int);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, kept_bytes.min(64 << 20) as libc::c_int);
         }
     }
 }

@@ -1,27 +1,46 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use crate::{Error, Result};
 
 /// The memory budget of a process. Whatever holds much memory reserves it here first, and stays inside it.
 #[derive(Clone, Debug)]
-pub struct Ledger {
-    left: Arc<AtomicUsize>,
+pub struct Ledger(Arc<Account>);
+
+#[derive(Debug)]
+struct Account {
+    left: AtomicUsize,
+    /// The part of a larger budget that this one is.
+    whole: Mutex<Option<Reservation>>,
 }
 
 impl Ledger {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { left: Arc::new(limit_bytes.into()) }
+        Self(Arc::new(Account { left: limit_bytes.into(), whole: Mutex::default() }))
+    }
+
+    /// A budget made of a reservation, which is given back when the last part of it is.
+    pub fn within(whole: Reservation) -> Self {
+        Self(Arc::new(Account { left: whole.bytes.into(), whole: Mutex::new(Some(whole)) }))
     }
 
     pub fn left(&self) -> usize {
-        self.left.load(Relaxed)
+        self.0.left.load(Relaxed)
     }
 
     pub fn reserve(&self, bytes: usize, what: &'static str) -> Result<Reservation> {
-        match self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
+        match self.0.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
             Ok(_) => Ok(Reservation { ledger: self.clone(), bytes }),
             Err(left) => Err(Error::Memory { what, needed: bytes, left }),
+        }
+    }
+
+    /// Gives all that is not reserved back to the larger budget.
+    pub fn give_back_the_rest(&self) {
+        if let Some(whole) = &mut *self.0.whole.lock() {
+            drop(whole.split(self.0.left.swap(0, Relaxed)));
         }
     }
 }
@@ -52,6 +71,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.ledger.left.fetch_add(self.bytes, Relaxed);
+        self.ledger.0.left.fetch_add(self.bytes, Relaxed);
     }
 }

@@ -29,10 +29,19 @@ pub struct TableRoot {
     pub end: Place,
 }
 
-/// Reads and checks, or writes, the table's own pages.
-pub trait TableFile {
+/// Reads and checks the table's own pages.
+pub trait TableReader {
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>>;
+}
+
+pub trait TableFile: TableReader {
     fn write(&mut self, page: &[u8]) -> Result<Entry>;
+}
+
+/// A page of the table that must be read before it can say where another lies.
+pub struct Unread {
+    chunk: usize,
+    pub stored: Entry,
 }
 
 /// One page of the lowest level, read when first needed.
@@ -60,7 +69,7 @@ impl PageTable {
         Self { fanout: page_size.bytes() / ENTRY_BYTES, chunks: Vec::new(), directory: Vec::new() }
     }
 
-    pub fn open(page_size: PageSize, root: TableRoot, file: &mut impl TableFile) -> Result<Self> {
+    pub fn open(page_size: PageSize, root: TableRoot, file: &mut impl TableReader) -> Result<Self> {
         let mut table = Self::new(page_size);
         let chunks = (root.ids as usize).div_ceil(table.fanout);
         let widths = std::iter::successors(Some(chunks), |width| Some(width.div_ceil(table.fanout)));
@@ -77,7 +86,7 @@ impl PageTable {
         Ok(table)
     }
 
-    fn chunk(&mut self, index: usize, file: &mut impl TableFile) -> Result<&mut Arc<[Entry]>> {
+    fn chunk(&mut self, index: usize, file: &mut impl TableReader) -> Result<&mut Arc<[Entry]>> {
         if self.chunks.len() <= index {
             self.chunks.resize_with(index + 1, Chunk::default);
         }
@@ -90,13 +99,27 @@ impl PageTable {
         Ok(chunk.entries.insert(entries))
     }
 
-    pub fn get(&mut self, page: PageId, file: &mut impl TableFile) -> Result<Entry> {
+    pub fn get(&mut self, page: PageId, file: &mut impl TableReader) -> Result<Entry> {
         let (chunk, slot) = (page.index() / self.fanout, page.index() % self.fanout);
         if chunk < self.chunks.len() { Ok(self.chunk(chunk, file)?[slot]) } else { Ok(Entry::default()) }
     }
 
+    /// As [`Self::get`], but it leaves any reading to the caller, who then gives the page to [`Self::take_read`].
+    pub fn get_if_read(&self, page: PageId) -> std::result::Result<Entry, Unread> {
+        let (chunk, slot) = (page.index() / self.fanout, page.index() % self.fanout);
+        match self.chunks.get(chunk) {
+            Some(Chunk { entries: Some(entries), .. }) => Ok(entries[slot]),
+            Some(&Chunk { stored, .. }) if stored.place != 0 => Err(Unread { chunk, stored }),
+            _ => Ok(Entry::default()),
+        }
+    }
+
+    pub fn take_read(&mut self, unread: Unread, page: &[u8]) {
+        self.chunks[unread.chunk].entries.get_or_insert_with(|| decode(page).collect());
+    }
+
     /// Returns the entry that was there.
-    pub fn set(&mut self, page: PageId, entry: Entry, file: &mut impl TableFile) -> Result<Entry> {
+    pub fn set(&mut self, page: PageId, entry: Entry, file: &mut impl TableReader) -> Result<Entry> {
         let (chunk, slot) = (page.index() / self.fanout, page.index() % self.fanout);
         let old = std::mem::replace(&mut Arc::make_mut(self.chunk(chunk, file)?)[slot], entry);
         self.chunks[chunk].stored = Entry::default();
@@ -104,7 +127,7 @@ impl PageTable {
     }
 
     /// Calls `visit` with every place that the table names or occupies.
-    pub fn places(&mut self, file: &mut impl TableFile, mut visit: impl FnMut(Place)) -> Result<()> {
+    pub fn places(&mut self, file: &mut impl TableReader, mut visit: impl FnMut(Place)) -> Result<()> {
         self.directory.iter().for_each(|&place| visit(place));
         for index in 0..self.chunks.len() {
             let was_loaded = self.chunks[index].entries.is_some();

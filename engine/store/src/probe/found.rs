@@ -9,7 +9,7 @@ pub(crate) const TOO_MUCH: u32 = u32::MAX;
 /// The rows found for a batch of probes, in bounded memory.
 ///
 /// A probe with too many rows, or whose rows no longer fit, is *deferred*: the caller streams them with a
-/// [`Scan`](crate::probe::Scan).
+/// [`Scan`](super::Scan).
 pub struct Found {
     pub(crate) byte_limit: usize,
     /// By probe, its stretch of `ids` and `rows`.

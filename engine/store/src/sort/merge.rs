@@ -5,11 +5,12 @@ use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use super::Record;
+use super::reads::{BlockReads, Stored, Ticket};
 use super::run::{Block, Held, Run, Spill};
 use crate::bytes::{common_prefix, leading_bytes, varint};
-use crate::io::{Direction, Queue, Transfer};
+
+use crate::Result;
 use crate::memory::{BLOCK_BYTES, Buffer, prefetch};
-use crate::{Error, Result};
 
 enum InHand {
     Nothing,
@@ -20,7 +21,7 @@ enum InHand {
 /// A block that has been asked for.
 enum Ahead {
     Shared(Arc<Held>),
-    Reading { checksum: u32, arrived: Option<Buffer> },
+    Reading(Ticket),
 }
 
 /// The place of a record's parts, in the block in hand or in the copy.
@@ -36,8 +37,7 @@ struct Current {
 struct RunReader {
     blocks: std::vec::IntoIter<Block>,
     ahead: VecDeque<Ahead>,
-    /// How many blocks have been taken in hand.
-    taken: usize,
+
     in_hand: InHand,
     at: usize,
     left_bytes: u64,
@@ -77,8 +77,7 @@ const EXHAUSTED: Head = Head::MAX;
 
 /// The records of several runs that lie in one range of keys, in order.
 pub struct Merge {
-    spill: Arc<Spill>,
-    reads: Queue,
+    reads: BlockReads,
     readers: Vec<RunReader>,
     blocks_ahead: usize,
     unkicked: usize,
@@ -99,7 +98,7 @@ impl Merge {
             RunReader {
                 blocks: blocks.into_iter(),
                 ahead: VecDeque::new(),
-                taken: 0,
+
                 in_hand: InHand::Nothing,
                 at: (bytes.start % size) as usize,
                 left_bytes: bytes.end - bytes.start,
@@ -111,8 +110,7 @@ impl Merge {
         let blocks_ahead = (8 / runs.len().max(1)).max(1);
         let run_bytes = |run: &Run| (1 + blocks_ahead) * BLOCK_BYTES + run.longest_record;
         Self {
-            spill: spill.clone(),
-            reads: Queue::new(&spill.disk),
+            reads: BlockReads::new(spill),
             readers: runs.iter().map(reader).collect(),
             blocks_ahead,
             unkicked: 0,
@@ -243,19 +241,12 @@ impl Merge {
     }
 
     fn take_block(&mut self, index: usize) -> Result<()> {
-        while matches!(self.readers[index].ahead.front(), Some(Ahead::Reading { arrived: None, .. })) {
-            self.collect_read()?;
-        }
         let reader = &mut self.readers[index];
         reader.at %= BLOCK_BYTES;
-        reader.taken += 1;
+
         reader.in_hand = match reader.ahead.pop_front().expect("a run's blocks hold its length") {
             Ahead::Shared(held) => InHand::Shared(held),
-            Ahead::Reading { checksum, arrived } => {
-                let block = arrived.expect("it was waited for");
-                self.spill.check(&block, checksum)?;
-                InHand::Read(block)
-            }
+            Ahead::Reading(ticket) => InHand::Read(self.reads.take(ticket)?),
         };
         self.ask_ahead(index)
     }
@@ -266,14 +257,7 @@ impl Merge {
                 None => break,
                 Some(Block::Memory(held)) => Ahead::Shared(held),
                 Some(Block::Disk { offset, checksum }) => {
-                    while self.reads.is_full() {
-                        self.collect_read()?;
-                    }
-                    let read =
-                        Transfer::new(&self.spill.file()?, Direction::Read, offset, Buffer::block()?, BLOCK_BYTES);
-                    let block = self.readers[index].taken + self.readers[index].ahead.len();
-                    self.reads.submit(read.tagged(block * self.readers.len() + index))?;
-                    Ahead::Reading { checksum, arrived: None }
+                    Ahead::Reading(self.reads.ask(Stored { offset, len: BLOCK_BYTES as u32, checksum })?)
                 }
             };
             self.readers[index].ahead.push_back(ahead);
@@ -283,16 +267,6 @@ impl Merge {
         if self.unkicked >= self.blocks_ahead.div_ceil(2) && !self.tree.is_empty() {
             self.unkicked = 0;
             self.reads.kick();
-        }
-        Ok(())
-    }
-
-    fn collect_read(&mut self) -> Result<()> {
-        let read = self.reads.reap()?.ok_or_else(|| Error::damaged(self.spill.disk.dir(), "an earlier read failed"))?;
-        let (block, index) = (read.tag / self.readers.len(), read.tag % self.readers.len());
-        let reader = &mut self.readers[index];
-        if let Ahead::Reading { arrived, .. } = &mut reader.ahead[block - reader.taken] {
-            *arrived = Some(read.buffer);
         }
         Ok(())
     }

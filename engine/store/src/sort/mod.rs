@@ -5,6 +5,7 @@
 
 mod buffer;
 mod merge;
+mod reads;
 mod run;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub use buffer::SortBuffer;
 pub use merge::Merge;
 use parking_lot::Mutex;
+pub(crate) use reads::{BlockReads, Stored};
 pub(crate) use run::{Quota, Spill};
 use run::{Run, RunWriter};
 
@@ -79,10 +81,16 @@ impl Sorter {
 
     /// A sorter that, with the buffers of `threads` threads, stays inside `memory_bytes`.
     pub fn new(disk: &Disk, memory_bytes: usize, threads: usize) -> Self {
+        let (buffer_bytes, quota_bytes) = Self::shares(memory_bytes, threads);
+        let spill = Arc::new(Spill::new(disk, quota_bytes));
+        Self { spill, runs: Mutex::default(), buffer_bytes }
+    }
+
+    /// How a sorter divides its memory: each thread's buffer, and the room for runs that stay in memory.
+    pub(crate) fn shares(memory_bytes: usize, threads: usize) -> (usize, usize) {
         let each = (memory_bytes / threads).saturating_sub(WriteBehind::MEMORY_BYTES).max(BLOCK_BYTES);
         let buffer_bytes = each.min(Self::IDEAL_BUFFER_BYTES.max(each / 512).min(1 << 30) / 2 * 2);
-        let spill = Arc::new(Spill::new(disk, (each - buffer_bytes) * threads));
-        Self { spill, runs: Mutex::default(), buffer_bytes }
+        (buffer_bytes, (each - buffer_bytes) * threads)
     }
 
     /// A sorter only of runs that come sorted.

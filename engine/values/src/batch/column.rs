@@ -1,7 +1,9 @@
+use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, DictionaryArray, Int32Array, StringArray, UInt32Array};
+use arrow_schema::DataType;
 
-use super::{Cells, Native, arrow, mixed, text};
+use super::{Cells, Native, Span, arrow, mixed, text};
 use crate::error::{Result, failed, shown};
 use crate::types::{Field, Form};
 
@@ -62,6 +64,22 @@ impl Column {
             (_, Some(categories)) => categorical(&self.cells_without_markers(field)?, categories, field),
             (Self::Arrow(array), _) if field.nulls.is_empty() => Ok(array.clone()),
             _ => arrow::from_cells(&field.data_type, &self.cells_without_markers(field)?),
+        }
+    }
+
+    /// What the values take, not counting any more that their buffers hold.
+    pub fn value_bytes(&self) -> usize {
+        match self {
+            Self::Cells(cells) => cells.iter().map(|cell| size_of::<Span>() + cell.map_or(0, <[u8]>::len)).sum(),
+            // A dictionary's values are written out for each row that has them.
+            Self::Arrow(array) if array.as_any_dictionary_opt().is_some() => {
+                self.cells().map_or(0, |cells| Self::Cells(cells).value_bytes())
+            }
+            Self::Arrow(array) => match array.data_type() {
+                DataType::Utf8View => array.as_string_view().lengths().map(|len| 16 + len as usize).sum(),
+                DataType::BinaryView => array.as_binary_view().lengths().map(|len| 16 + len as usize).sum(),
+                _ => array.to_data().get_slice_memory_size().unwrap_or(0),
+            },
         }
     }
 

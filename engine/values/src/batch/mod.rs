@@ -13,6 +13,7 @@ pub use cells::{Cells, CellsBuilder, NULL, Span};
 pub use column::{Column, native_layout};
 use lookaside_store::bytes::varint;
 pub use native::Native;
+pub use nested::put_json_string;
 
 use crate::error::{Error, Result, failed};
 use crate::origin::Origin;
@@ -147,6 +148,30 @@ impl Batch {
             digest = digest.wrapping_add(xxhash_rust::xxh3::xxh3_64_with_seed(row, line));
         })?;
         Ok(digest)
+    }
+
+    /// What the rows take, if that is over `most_bytes`.
+    pub fn bytes_if_over(&self, most_bytes: usize) -> Option<usize> {
+        // The buffers are quicker to add up than the cells, and never hold less unless a row is repeated.
+        let mut last_buffer: &[u8] = &[];
+        let mut bound = 0;
+        for column in &self.columns {
+            bound += match column {
+                Column::Cells(cells) if std::ptr::eq(cells.buffer(), last_buffer) => size_of::<Span>() * self.len(),
+                Column::Cells(cells) => {
+                    last_buffer = cells.buffer();
+                    size_of::<Span>() * self.len() + last_buffer.len()
+                }
+                Column::Arrow(array) => array
+                    .data_type()
+                    .primitive_width()
+                    .map_or(array.get_buffer_memory_size(), |width| width * self.len()),
+            };
+        }
+        if bound <= most_bytes {
+            return None;
+        }
+        Some(self.columns.iter().map(Column::value_bytes).sum()).filter(|&bytes| bytes > most_bytes)
     }
 
     /// About how much one row takes.

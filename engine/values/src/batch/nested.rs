@@ -9,7 +9,6 @@ use arrow_schema::{ArrowError, DataType, FieldRef};
 use parquet_variant_compute::{VariantArray, unshred_variant, variant_to_json};
 
 use super::{Cells, arrow, text};
-use crate::convert::put_json_string;
 
 pub fn encoder_options() -> EncoderOptions {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless))
@@ -94,4 +93,17 @@ fn variant_documents(array: &dyn Array) -> Option<Cells> {
     let whole = unshred_variant(&VariantArray::try_new(array).ok()?).ok()?;
     let documents: ArrayRef = Arc::new(variant_to_json(&whole.into()).ok()?);
     arrow::to_cells(&documents).ok()
+}
+
+pub fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
+    // Without an early exit, the compiler looks at many bytes at once.
+    let needs_escapes =
+        text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
+    if needs_escapes {
+        serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a vector takes any string");
+    } else {
+        out.push(b'"');
+        out.extend_from_slice(text);
+        out.push(b'"');
+    }
 }

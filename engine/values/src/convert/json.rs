@@ -1,22 +1,10 @@
 //! Values as JSON, which has numbers and truths, and strings for all else.
 
 use super::{Conversion, Converted, Reading};
+use crate::batch::put_json_string;
 use crate::batch::{Cells, Column};
 use crate::error::Result;
 use crate::types::{Extension, Field, Form, Kind};
-
-pub fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
-    // Without an early exit, the compiler looks at many bytes at once.
-    let needs_escapes =
-        text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
-    if needs_escapes {
-        serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a vector takes any string");
-    } else {
-        out.push(b'"');
-        out.extend_from_slice(text);
-        out.push(b'"');
-    }
-}
 
 /// How one column is written as JSON.
 #[derive(Clone, Debug)]

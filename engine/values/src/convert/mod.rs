@@ -10,7 +10,7 @@ mod typing;
 
 pub use checks::Checks;
 pub use conversion::{Conversion, Converted};
-pub use json::{JsonColumn, put_json_string};
+pub use json::JsonColumn;
 pub use reading::Reading;
 pub use recoding::{Recoding, ToArrow};
 pub use typing::Typing;

@@ -9,7 +9,7 @@ use super::typing::{cast_type, evaluated, field_of, field_of_declared, unified};
 use super::{Branch, Call, Expression, Function, Input, Node};
 use crate::convert::Reading;
 use crate::error::{Result, usage};
-use crate::types::{Field, Kind, Names};
+use crate::types::{Field, FieldNames, Kind};
 use crate::value::{Decimal, Operator, Spelling, Value};
 
 /// Given an unconnected lookup's name and its arguments' fields, gives the number to call it by and what it returns.
@@ -18,7 +18,7 @@ pub type Callable<'a> = &'a mut dyn FnMut(&str, Vec<Field>) -> Result<(usize, Ve
 /// What an expression may name.
 pub struct Scope<'a> {
     pub fields: &'a [Field],
-    pub names: &'a Names,
+    pub names: &'a FieldNames,
     pub timezone: Option<Tz>,
     pub lookups: Option<Callable<'a>>,
 }
@@ -403,7 +403,7 @@ impl Compiler<'_> {
         };
         let (lookup, returned) = bind(name, fields)?;
         let column = match (column, returned.len()) {
-            (Some(column), _) => Names::new(&returned, format!("the lookup {name:?}")).find(column)?,
+            (Some(column), _) => FieldNames::new(&returned, format!("the lookup {name:?}")).find(column)?,
             (None, 1) => 0,
             (None, count) => {
                 return Err(usage!("the lookup {name:?} returns {count} columns; call it as :LKP.{name}(...).COLUMN"));

@@ -42,6 +42,23 @@ enum Node {
     },
 }
 
+impl Node {
+    fn most_bytes(&self, inputs: &[usize], rows: usize) -> usize {
+        let of = |node: &Self| node.most_bytes(inputs, rows);
+        match self {
+            Self::Constant(Value::Text(text, _)) => rows * text.len(),
+            Self::Constant(_) => rows * size_of::<u64>(),
+            Self::Input(input) => inputs[*input],
+            Self::Apply(_, operands) | Self::Call { arguments: operands, .. } => operands.iter().map(of).sum(),
+            Self::Junction { operands, .. } | Self::Coalesce(operands) => operands.iter().map(of).max().unwrap_or(0),
+            Self::Case { branches, otherwise } => branches
+                .iter()
+                .map(|branch| of(&branch.condition).max(of(&branch.result)))
+                .fold(of(otherwise), usize::max),
+        }
+    }
+}
+
 struct Branch {
     condition: Node,
     result: Node,
@@ -75,6 +92,13 @@ impl Expression {
     /// The columns that it reads.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         self.inputs.iter().map(|input| input.column)
+    }
+
+    /// About the most that evaluating it on a batch makes, besides what its calls return. No function gives more than
+    /// its arguments have together.
+    pub fn most_bytes(&self, batch: &Batch) -> usize {
+        let inputs: Vec<_> = self.inputs.iter().map(|input| batch.columns[input.column].value_bytes()).collect();
+        self.root.most_bytes(&inputs, batch.len())
     }
 
     fn input_cells(&self, batch: &Batch) -> Result<Vec<Cells>> {

@@ -44,6 +44,11 @@ impl Zones {
         self.0.load(Relaxed)
     }
 
+    /// What has been met so far, in a record of its own.
+    pub fn copied(&self) -> Self {
+        Self(Arc::new(self.seen().into()))
+    }
+
     pub fn add(&self, seen: u8) {
         self.0.fetch_or(seen, Relaxed);
     }

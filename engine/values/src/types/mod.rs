@@ -11,7 +11,7 @@ pub(crate) use destination::fraction_digits;
 pub use destination::{Digits, Type};
 pub use field::{Categories, Extension, Field, Form, NumberMarks, schema, with_leaves};
 pub use kind::Kind;
-pub use names::{MOST_COLUMNS, Names, check_column_count};
+pub use names::{FieldNames, MOST_COLUMNS, check_column_count};
 
 /// Nanoseconds in a second, and in a day.
 pub const SECOND: i128 = 1_000_000_000;

@@ -17,13 +17,13 @@ pub fn check_column_count(columns: usize, table: impl Display) -> Result<()> {
 }
 
 /// Finds columns by their exact name, or else by one that differs only in case and outer spaces.
-pub struct Names {
+pub struct FieldNames {
     table: String,
     names: Vec<String>,
     by_loose_name: HashMap<String, Vec<usize>>,
 }
 
-impl Names {
+impl FieldNames {
     pub fn loose(name: &str) -> String {
         name.trim().to_lowercase()
     }

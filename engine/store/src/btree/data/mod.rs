@@ -7,8 +7,8 @@ use crate::paging::pager::{Pager, Pages};
 use crate::paging::{PageId, PageSize, RowId};
 use crate::{Error, Result};
 
-pub const INLINE: u8 = 0;
-pub const OVERFLOW: u8 = 1;
+const INLINE: u8 = 0;
+const OVERFLOW: u8 = 1;
 
 /// Where a long row lies. Its pages have consecutive ids, and may have room to spare.
 #[derive(Clone, Copy)]
@@ -19,22 +19,31 @@ pub struct Overflow {
 }
 
 impl Overflow {
-    pub fn is_needed(row: &[u8], page_size: PageSize) -> bool {
+    fn is_needed(row: &[u8], page_size: PageSize) -> bool {
         row.len() > page_size.bytes() - 8
     }
 
-    pub fn pieces(row: &[u8], page_size: PageSize) -> std::slice::Chunks<'_, u8> {
+    fn pieces(row: &[u8], page_size: PageSize) -> std::slice::Chunks<'_, u8> {
         row.chunks(page_size.bytes() - page::HEADER_BYTES)
     }
 
-    /// Reserves ids for a row's pages.
-    pub fn reserve(data: &mut Pager, row: &[u8]) -> Result<Self> {
-        let len = u32::try_from(row.len()).map_err(|_| Error::Unavailable("a row is longer than 4 GiB".into()))?;
-        let pages = Self::pieces(row, data.page_size()).len();
-        Ok(Self { len, first: data.reserve_ids(pages)?, pages: pages as u32 })
+    /// Writes a row to new pages, or to `old` if it has room.
+    pub fn write(data: &mut Pager, row: &[u8], old: Option<Self>) -> Result<Self> {
+        let len = u32::try_from(row.len()).map_err(|_| Error::RowTooLong)?;
+        let pieces = Self::pieces(row, data.page_size());
+        let reused = old.filter(|old| pieces.len() <= old.pages as usize);
+        let overflow = match reused {
+            Some(old) => Self { len, ..old },
+            None => Self { len, first: data.reserve_ids(pieces.len())?, pages: pieces.len() as u32 },
+        };
+        for (piece, id) in pieces.zip((overflow.first.0..).map(PageId)) {
+            let page = if reused.is_some() { data.page_mut(id)? } else { data.create(id)? };
+            put(page, page::HEADER_BYTES, piece);
+        }
+        Ok(overflow)
     }
 
-    pub fn to_bytes(self) -> [u8; 12] {
+    fn to_bytes(self) -> [u8; 12] {
         bytemuck::cast([self.len, self.first.0, self.pages].map(u32::to_le))
     }
 
@@ -98,6 +107,36 @@ pub fn read_if_there(data: &mut impl Pages, row: RowId, out: &mut Vec<u8>) -> Re
     Ok(true)
 }
 
+/// The pages that new rows go to.
+pub trait RowPages {
+    fn page_size(&self) -> PageSize;
+    /// The page that took the last row.
+    fn last_page(&mut self) -> Result<Option<(PageId, &mut [u8])>>;
+    /// A new page of zeros.
+    fn next_page(&mut self) -> Result<(PageId, &mut [u8])>;
+    fn write_overflow(&mut self, row: &[u8]) -> Result<Overflow>;
+
+    #[inline(always)]
+    fn append(&mut self, row: &[u8]) -> Result<RowId> {
+        if Overflow::is_needed(row, self.page_size()) {
+            let stub = self.write_overflow(row)?.to_bytes();
+            return self.append_cell(OVERFLOW, &stub);
+        }
+        self.append_cell(INLINE, row)
+    }
+
+    #[inline(always)]
+    fn append_cell(&mut self, tag: u8, body: &[u8]) -> Result<RowId> {
+        if let Some((id, page)) = self.last_page()?
+            && let Some(slot) = page::append(page, tag, body)
+        {
+            return Ok(RowId { page: id, slot });
+        }
+        let (id, page) = self.next_page()?;
+        Ok(RowId { page: id, slot: page::append(page, tag, body).expect("an empty page holds any cell") })
+    }
+}
+
 /// Adds and changes rows one at a time.
 pub struct RowWriter<'a> {
     pub data: &'a mut Pager,
@@ -105,16 +144,28 @@ pub struct RowWriter<'a> {
     pub tail: &'a mut Option<PageId>,
 }
 
-impl RowWriter<'_> {
-    pub fn append(&mut self, row: &[u8]) -> Result<RowId> {
-        if Overflow::is_needed(row, self.data.page_size()) {
-            let stub = self.write_overflow(row, None)?;
-            self.append_cell(OVERFLOW, &stub)
-        } else {
-            self.append_cell(INLINE, row)
-        }
+impl RowPages for RowWriter<'_> {
+    fn page_size(&self) -> PageSize {
+        Pager::page_size(self.data)
     }
 
+    fn last_page(&mut self) -> Result<Option<(PageId, &mut [u8])>> {
+        let Some(id) = *self.tail else { return Ok(None) };
+        Ok(Some((id, self.data.page_mut(id)?)))
+    }
+
+    fn next_page(&mut self) -> Result<(PageId, &mut [u8])> {
+        let (id, page) = self.data.allocate()?;
+        *self.tail = Some(id);
+        Ok((id, page))
+    }
+
+    fn write_overflow(&mut self, row: &[u8]) -> Result<Overflow> {
+        Overflow::write(self.data, row, None)
+    }
+}
+
+impl RowWriter<'_> {
     /// Replaces a row, and returns where it now is: in its old slot unless the page has no room.
     pub fn replace(&mut self, id: RowId, row: &[u8]) -> Result<RowId> {
         let old_pages = match Cell::at(self.data.page_mut(id.page)?, id.slot) {
@@ -125,7 +176,7 @@ impl RowWriter<'_> {
         // A row that has overflow pages keeps them, since a page's id is never given out again.
         let stub;
         let (tag, body) = if old_pages.is_some() || Overflow::is_needed(row, self.data.page_size()) {
-            stub = self.write_overflow(row, old_pages)?;
+            stub = Overflow::write(self.data, row, old_pages)?.to_bytes();
             (OVERFLOW, &stub[..])
         } else {
             (INLINE, row)
@@ -138,30 +189,5 @@ impl RowWriter<'_> {
         }
         page::resize(page, id.slot, 0);
         self.append_cell(tag, body)
-    }
-
-    fn write_overflow(&mut self, row: &[u8], old: Option<Overflow>) -> Result<[u8; 12]> {
-        let pieces = Overflow::pieces(row, self.data.page_size());
-        let reused = old.filter(|old| pieces.len() <= old.pages as usize);
-        let overflow = match reused {
-            Some(old) => Overflow { len: row.len() as u32, ..old },
-            None => Overflow::reserve(self.data, row)?,
-        };
-        for (piece, id) in pieces.zip((overflow.first.0..).map(PageId)) {
-            let page = if reused.is_some() { self.data.page_mut(id)? } else { self.data.create(id)? };
-            put(page, page::HEADER_BYTES, piece);
-        }
-        Ok(overflow.to_bytes())
-    }
-
-    fn append_cell(&mut self, tag: u8, body: &[u8]) -> Result<RowId> {
-        if let Some(id) = *self.tail
-            && let Some(slot) = page::append(self.data.page_mut(id)?, tag, body)
-        {
-            return Ok(RowId { page: id, slot });
-        }
-        let (id, page) = self.data.allocate()?;
-        *self.tail = Some(id);
-        Ok(RowId { page: id, slot: page::append(page, tag, body).expect("an empty page holds any cell") })
     }
 }

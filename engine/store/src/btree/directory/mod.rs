@@ -7,43 +7,95 @@ mod head;
 mod reaches;
 
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use head::Head;
 use reaches::Reaches;
 
+use crate::Result;
+use crate::btree::data;
 use crate::btree::data::Cell;
+use crate::btree::index::Shape;
 use crate::btree::index::node::Node;
-use crate::btree::{Store, data};
 use crate::bytes::common_prefix;
 use crate::memory::{Buffer, idle_block_bytes, prefetch, release_idle_blocks};
-use crate::paging::PageId;
-use crate::paging::pager::{GROUP, Pager};
+use crate::paging::pager::GROUP;
+use crate::paging::{Frames, PageId};
 use crate::probe::{Found, Probes, TOO_MUCH};
 use crate::threads::in_parallel;
 
 pub trait Directory: Send + Sync {
     /// Probes with a reach go in reverse, or have no limit. `data` has not changed since the directory was made.
-    fn probe(&self, data: &Pager, probes: &Probes, range: Range<usize>, found: &mut Found);
+    fn probe(&self, data: Frames, probes: &Probes, range: Range<usize>, found: &mut Found);
 }
 
-/// `None` if the keys are too long, or the directory would not fit in the store's memory.
-pub fn of(store: &Store, threads: usize) -> Option<Box<dyn Directory>> {
-    if store.shape.height == 0 {
-        return None;
+/// A directory that is made once enough probes have come to pay for it.
+#[derive(Default)]
+pub struct LazyDirectory {
+    probes: AtomicU64,
+    made: OnceLock<Option<Box<dyn Directory>>>,
+}
+
+impl LazyDirectory {
+    /// What a directory takes at the most.
+    pub fn most_bytes(shape: &Shape) -> usize {
+        let head_bytes = size_of::<[u128; 3]>() * 4 / 3;
+        let entry_bytes = head_bytes + size_of::<Address>() + usize::from(shape.has_reach) * Reaches::ENTRY_BYTES;
+        shape.entries as usize * (entry_bytes + 1) + (256 << 10)
     }
-    let node = |page: PageId| Some(Node::new(store.index.pool().bytes(store.index.pool().frame(page)?)));
-    let mut leaves = vec![node(store.shape.root)?];
-    for _ in 1..store.shape.height {
-        let children = leaves.iter().flat_map(|inner| (0..inner.len()).map(|entry| node(inner.target(entry).page)));
-        leaves = children.collect::<Option<_>>()?;
+
+    /// The directory, if it suits these probes and more than `due_after` have come.
+    pub fn get(
+        &self,
+        probes: &Probes,
+        window: usize,
+        due_after: u64,
+        make: impl FnOnce() -> Result<Option<Box<dyn Directory>>>,
+    ) -> Result<Option<&dyn Directory>> {
+        // It searches intervals from the end, which is the long way to the first of many.
+        let suits = window > 1 && (probes.reaches.is_empty() || probes.reverse || probes.limit == usize::MAX);
+        if !suits || self.probes.fetch_add(probes.len() as u64, Relaxed) + probes.len() as u64 <= due_after {
+            return Ok(None);
+        }
+        let mut outcome = Ok(());
+        let made = self.made.get_or_init(|| make().map_err(|error| outcome = Err(error)).ok().flatten());
+        outcome.map(|()| made.as_deref())
     }
-    let (mut first, mut last, last_leaf) = (Vec::new(), Vec::new(), leaves.last()?);
-    leaves[0].write_key(0, &mut first);
-    last_leaf.write_key(last_leaf.len() - 1, &mut last);
-    let prefix = &first[..common_prefix(&first, &last)];
-    let narrowest_first =
-        [Flat::<u64, 8>::build, Flat::<[u128; 1], 8>::build, Flat::<[u128; 2], 4>::build, Flat::<[u128; 3], 4>::build];
-    narrowest_first.into_iter().find_map(|build| build(store, &leaves, prefix, threads))
+}
+
+/// A tree whose every page is in memory.
+#[derive(Clone, Copy)]
+pub struct Tree<'a> {
+    pub shape: &'a Shape,
+    pub index: Frames<'a>,
+    pub data: Frames<'a>,
+}
+
+impl Tree<'_> {
+    /// `None` if the keys are too long, or the directory would take more than `spare_bytes`.
+    pub fn directory(self, spare_bytes: usize, threads: usize) -> Option<Box<dyn Directory>> {
+        if self.shape.height == 0 {
+            return None;
+        }
+        let node = |page: PageId| Some(Node::new(self.index.bytes(self.index.frame(page)?)));
+        let mut leaves = vec![node(self.shape.root)?];
+        for _ in 1..self.shape.height {
+            let children = leaves.iter().flat_map(|inner| (0..inner.len()).map(|entry| node(inner.target(entry).page)));
+            leaves = children.collect::<Option<_>>()?;
+        }
+        let (mut first, mut last, last_leaf) = (Vec::new(), Vec::new(), leaves.last()?);
+        leaves[0].write_key(0, &mut first);
+        last_leaf.write_key(last_leaf.len() - 1, &mut last);
+        let prefix = &first[..common_prefix(&first, &last)];
+        let narrowest_first = [
+            Flat::<u64, 8>::build,
+            Flat::<[u128; 1], 8>::build,
+            Flat::<[u128; 2], 4>::build,
+            Flat::<[u128; 3], 4>::build,
+        ];
+        narrowest_first.into_iter().find_map(|build| build(self, &leaves, prefix, spare_bytes, threads))
+    }
 }
 
 /// Where a row's cell lies in the data pool.
@@ -69,13 +121,18 @@ struct Flat<H: Head, const FAN: usize> {
 impl<H: Head, const FAN: usize> Flat<H, FAN> {
     const NODE_BYTES: usize = FAN * size_of::<H>();
 
-    fn build(store: &Store, leaves: &[Node], prefix: &[u8], threads: usize) -> Option<Box<dyn Directory>> {
+    fn build(
+        tree: Tree,
+        leaves: &[Node],
+        prefix: &[u8],
+        spare_bytes: usize,
+        threads: usize,
+    ) -> Option<Box<dyn Directory>> {
         let entries_in = |leaves: &[Node]| leaves.iter().map(Node::len).sum::<usize>();
         let entries = entries_in(leaves);
-        let entry_bytes = size_of::<Address>() + usize::from(store.shape.has_reach) * Reaches::ENTRY_BYTES;
+        let entry_bytes = size_of::<Address>() + usize::from(tree.shape.has_reach) * Reaches::ENTRY_BYTES;
         let bytes = entries * entry_bytes + (entries / (FAN - 1) + 1) * Self::NODE_BYTES;
-        let left_bytes =
-            store.spare_bytes().min(u32::MAX as usize).checked_sub(bytes + size_of_val(leaves) + (128 << 10))?;
+        let left_bytes = spare_bytes.min(u32::MAX as usize).checked_sub(bytes + size_of_val(leaves) + (128 << 10))?;
         // Releasing blocks splits the huge pages that they share with the pools.
         if idle_block_bytes() > left_bytes / 2 {
             release_idle_blocks();
@@ -93,7 +150,7 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
             let own = ..entries_in(leaves);
             Some((leaves, rest.0.split_off_mut(own)?, rest.1.split_off_mut(own)?))
         });
-        let fill = |(leaves, heads, addresses)| Self::fill(store, leaves, prefix.len(), heads, addresses);
+        let fill = |(leaves, heads, addresses)| Self::fill(tree.data, leaves, prefix.len(), heads, addresses);
         in_parallel(parts.collect::<Option<Vec<_>>>()?, fill).into_iter().collect::<Option<()>>()?;
         while let Some(below) = levels.last().map(|level| Self::nodes(level)).filter(|below| below.len() > 1) {
             let mut level = level_for(below.len())?;
@@ -101,23 +158,24 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
             heads.iter_mut().zip(below).for_each(|(head, node)| *head = node[FAN - 1]);
             levels.push(level);
         }
-        let reaches = if store.shape.has_reach { Some(Reaches::of(leaves, entries)?) } else { None };
+        let reaches = if tree.shape.has_reach { Some(Reaches::of(leaves, entries)?) } else { None };
         Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses, reaches, head: Default::default() }))
     }
 
-    fn fill(store: &Store, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
-        let (mut places, mut key, pool) = (heads.iter_mut().zip(addresses), Vec::new(), store.data.pool());
+    fn fill(data: Frames, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
+        let mut places = heads.iter_mut().zip(addresses);
+        let mut key = Vec::new();
         for leaf in leaves {
             for run in 0..leaf.layout.runs {
                 let (first, id) = leaf.run(run);
                 let end = if run + 1 < leaf.layout.runs { leaf.run(run + 1).0 } else { leaf.len() };
-                let frame = pool.frame(id.page)?;
+                let frame = data.frame(id.page)?;
                 for (entry, (head, address)) in (first..end).zip(&mut places) {
                     key.clear();
                     leaf.write_key(entry, &mut key);
                     *head =
                         H::of(key.get(shared..).filter(|suffix| suffix.len() < size_of::<H>() && !leaf.is_long(&key))?);
-                    let cell = data::page::cell(pool.bytes(frame), id.slot.wrapping_add((entry - first) as u16));
+                    let cell = data::page::cell(data.bytes(frame), id.slot.wrapping_add((entry - first) as u16));
                     *address = Address { frame: frame as u32, start: cell.start as u16, len: cell.len() as u16 };
                 }
             }
@@ -175,12 +233,12 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
     }
 
     /// Replaces the entries' numbers in `found.rows[first..]` with their rows.
-    fn fetch(&self, data: &Pager, first: usize, found: &mut Found) {
+    fn fetch(&self, data: Frames, first: usize, found: &mut Found) {
         const AHEAD: usize = 16;
         let addresses: &[Address] = bytemuck::cast_slice(&self.addresses);
         let cell = |entry: u32| {
             let Address { frame, start, len } = addresses[entry as usize];
-            &data.pool().bytes(frame as usize)[start.into()..][..len.into()]
+            &data.bytes(frame as usize)[start.into()..][..len.into()]
         };
         for row in first..found.rows.len() {
             if let Some(far) = found.rows.get(row + 2 * AHEAD) {
@@ -195,12 +253,11 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
                 _ => (0, TOO_MUCH),
             };
         }
-        data.count_resident_hits(found.rows.len() - first);
     }
 }
 
 impl<H: Head, const FAN: usize> Directory for Flat<H, FAN> {
-    fn probe(&self, data: &Pager, probes: &Probes, range: Range<usize>, found: &mut Found) {
+    fn probe(&self, data: Frames, probes: &Probes, range: Range<usize>, found: &mut Found) {
         let (first_row, heads) = (found.rows.len(), &Self::nodes(&self.levels[0]).as_flattened()[..self.entries]);
         let (mut nears, mut fars) = ([H::zeroed(); GROUP], [H::zeroed(); GROUP]);
         let reaches = self.reaches.as_ref().filter(|_| !probes.reaches.is_empty());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::inline_key_bytes;
-use super::node::{Layout, Node, REACH, REACH_BLOCK, SLACK_BYTES, TAILS, WIDE};
+use super::node::{Node, NodeLayout, REACH, REACH_BLOCK, SLACK_BYTES, TAILS, WIDE};
 use crate::bytes::{Records, common_prefix, put, put_u16};
 use crate::paging::{PageSize, RowId};
 use crate::probe::Reach;
@@ -59,18 +59,18 @@ impl Entries {
 
 /// The layout that a stretch of entries needs, kept up as the stretch grows.
 #[derive(Clone, Copy)]
-pub struct Plan {
-    layout: Layout,
+pub struct NodePlan {
+    layout: NodeLayout,
     page_bytes: usize,
     first: usize,
     longest_key: usize,
     tail_bytes: usize,
 }
 
-impl Plan {
+impl NodePlan {
     /// A plan for no entries yet, starting at `first`.
     pub fn new(level: u8, has_reach: bool, page_size: PageSize, first: usize) -> Self {
-        let layout = Layout { level, flags: if has_reach { REACH } else { 0 }, ..Layout::default() };
+        let layout = NodeLayout { level, flags: if has_reach { REACH } else { 0 }, ..NodeLayout::default() };
         Self { layout, page_bytes: page_size.bytes(), first, longest_key: 0, tail_bytes: 0 }
     }
 

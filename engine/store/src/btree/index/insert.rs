@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::entries::{Entries, Entry, Plan};
+use super::entries::{Entries, Entry, NodePlan};
 use super::node::Node;
 use super::search::Count;
 use super::splice::{extend_reach, splice};
@@ -136,9 +136,9 @@ impl Cursor {
         level: u8,
         entries: &Entries,
         range: Range<usize>,
-        out: &mut Vec<Plan>,
+        out: &mut Vec<NodePlan>,
     ) {
-        let empty = Plan::new(level, shape.has_reach, index.page_size(), range.start);
+        let empty = NodePlan::new(level, shape.has_reach, index.page_size(), range.start);
         let plan = range.clone().fold(empty, |plan, entry| plan.with(entries, entries.get(entry)));
         if plan.fits() {
             return out.push(plan);

@@ -20,7 +20,7 @@ pub const REACH: u8 = 4;
 
 /// The header, from which the place of every section follows.
 #[derive(Clone, Copy, Default)]
-pub struct Layout {
+pub struct NodeLayout {
     pub level: u8,
     pub flags: u8,
     pub count: usize,
@@ -28,7 +28,7 @@ pub struct Layout {
     pub runs: usize,
 }
 
-impl Layout {
+impl NodeLayout {
     #[inline]
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
@@ -97,7 +97,7 @@ impl Layout {
 #[derive(Clone, Copy, Default)]
 pub struct Node<'a> {
     pub page: &'a [u8],
-    pub layout: Layout,
+    pub layout: NodeLayout,
 }
 
 /// Whether every accessor of [`Node`] stays inside the page.
@@ -119,7 +119,7 @@ impl<'a> Node<'a> {
     pub fn new(page: &'a [u8]) -> Self {
         let header: [u8; HEADER_BYTES] = field(page, 0);
         let (count, prefix_len, runs) = (get_u16(&header, 2), get_u16(&header, 4), get_u16(&header, 6));
-        Self { page, layout: Layout { level: header[0], flags: header[1], count, prefix_len, runs } }
+        Self { page, layout: NodeLayout { level: header[0], flags: header[1], count, prefix_len, runs } }
     }
 
     #[inline]

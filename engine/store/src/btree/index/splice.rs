@@ -1,7 +1,9 @@
 //! Changing one entry of a node without taking the node apart.
 
 use super::entries::{Entry, run_bytes};
-use super::node::{HEADER_BYTES, Layout, Node, REACH, REACH_BLOCK, REACH_BYTES, RUN_BYTES, SLACK_BYTES, TAILS, WIDE};
+use super::node::{
+    HEADER_BYTES, Node, NodeLayout, REACH, REACH_BLOCK, REACH_BYTES, RUN_BYTES, SLACK_BYTES, TAILS, WIDE,
+};
 use crate::bytes::{field, put};
 use crate::probe::Reach;
 
@@ -29,7 +31,7 @@ pub fn splice(page: &mut [u8], at: usize, entry: Entry, insert: bool, out: &mut 
         let runs = out[start..].as_chunks_mut().0;
         runs.iter_mut().for_each(|run| *run = (u64::from_le_bytes(*run) + added as u64).to_le_bytes());
     }
-    let layout = Layout { count: old.count + added, runs: (out.len() - old.runs_at()) / RUN_BYTES, ..old };
+    let layout = NodeLayout { count: old.count + added, runs: (out.len() - old.runs_at()) / RUN_BYTES, ..old };
     let end = node.used_bytes() - SLACK_BYTES;
     if insert {
         let head_at = old.heads_at() + at * old.head_bytes();

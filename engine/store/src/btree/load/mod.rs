@@ -15,16 +15,16 @@ use crate::probe::Reach;
 use crate::sort::{Merge, Record, SortBuffer, Sorter};
 use crate::threads::in_parallel;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Build {
-    /// By hashing for a temporary cache of exact keys, else bulk
-    #[default]
-    Auto,
-    /// Bottom-up, sorting only if the rows turn out unsorted
-    Bulk,
-    /// Row by row, with splits
-    Insert,
+crate::choices! {
+    /// How an index is built.
+    pub enum Build {
+        /// By hashing for a temporary cache of exact keys, else bulk
+        Auto("auto"),
+        /// Bottom-up, sorting only if the rows turn out unsorted
+        Bulk("bulk"),
+        /// Row by row, with splits
+        Insert("insert"),
+    }
 }
 
 /// Rows with their keys.

@@ -1,13 +1,14 @@
 //! Filling pages from rows that come in key order.
 
+use crate::btree::data::RowPages;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::Result;
+use crate::btree::Store;
 use crate::btree::data::Overflow;
-use crate::btree::index::entries::{Entries, Entry, Plan};
+use crate::btree::index::entries::{Entries, Entry, NodePlan};
 use crate::btree::index::{inline_key_bytes, separator};
-use crate::btree::{Store, data};
-use crate::bytes::{field, put};
+use crate::bytes::field;
 use crate::memory::Buffer;
 use crate::paging::pager::Pager;
 use crate::paging::{PageId, PageSize, RowId};
@@ -31,6 +32,7 @@ impl<'a> Target<'a> {
     /// The store, with pools that have only what the sorter leaves. Every new page comes through here.
     fn for_new_pages(self) -> Result<MutexGuard<'a, Store>> {
         let mut store = self.store.lock();
+        store.disk.check_cancelled()?;
         store.lend(self.working_bytes + self.sorter.map_or(0, Sorter::held_bytes)).map(|()| store)
     }
 
@@ -78,13 +80,37 @@ impl Extent {
     }
 }
 
+struct PackedRows<'a> {
+    extent: &'a mut Extent,
+    target: Target<'a>,
+}
+
+impl RowPages for PackedRows<'_> {
+    fn page_size(&self) -> PageSize {
+        self.extent.page_size
+    }
+
+    #[inline]
+    fn last_page(&mut self) -> Result<Option<(PageId, &mut [u8])>> {
+        Ok(self.extent.last_page())
+    }
+
+    fn next_page(&mut self) -> Result<(PageId, &mut [u8])> {
+        self.extent.next_page(self.target)
+    }
+
+    fn write_overflow(&mut self, row: &[u8]) -> Result<Overflow> {
+        Overflow::write(&mut self.target.for_new_pages()?.data, row, None)
+    }
+}
+
 /// Packs the nodes of one level, and lists them for the level above.
 struct NodePacker {
     level: u8,
     has_reach: bool,
     extent: Extent,
     entries: Entries,
-    plan: Plan,
+    plan: NodePlan,
     /// The key by which the parent will know the node in hand.
     fence: Option<Vec<u8>>,
     level_done: Level,
@@ -109,7 +135,7 @@ impl NodePacker {
             has_reach,
             extent: Extent::new(INDEX, page_size),
             entries: Entries::default(),
-            plan: Plan::new(level, has_reach, page_size, 0),
+            plan: NodePlan::new(level, has_reach, page_size, 0),
             fence: is_leftmost.then(Vec::new),
             level_done: Level { nodes, count: 0, last: PageId(0) },
         }
@@ -140,7 +166,7 @@ impl NodePacker {
         self.level_done.nodes.push(Record { key, value, batch: id.0.into() })?;
         (self.level_done.count, self.level_done.last) = (self.level_done.count + 1, id);
         self.entries.clear();
-        self.plan = Plan::new(self.level, self.has_reach, self.extent.page_size, 0);
+        self.plan = NodePlan::new(self.level, self.has_reach, self.extent.page_size, 0);
         Ok(())
     }
 
@@ -192,31 +218,9 @@ impl Packer {
         self.leaves.push(target, Entry { key, target: row, reach })
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_row(&mut self, target: Target, row: &[u8]) -> Result<RowId> {
-        let stub;
-        let (tag, body) = if Overflow::is_needed(row, self.rows.page_size) {
-            stub = self.write_overflow(target, row)?;
-            (data::OVERFLOW, &stub[..])
-        } else {
-            (data::INLINE, row)
-        };
-        if let Some((id, page)) = self.rows.last_page()
-            && let Some(slot) = data::page::append(page, tag, body)
-        {
-            return Ok(RowId { page: id, slot });
-        }
-        let (id, page) = self.rows.next_page(target)?;
-        Ok(RowId { page: id, slot: data::page::append(page, tag, body).expect("an empty page holds any cell") })
-    }
-
-    fn write_overflow(&mut self, target: Target, row: &[u8]) -> Result<[u8; 12]> {
-        let mut store = target.for_new_pages()?;
-        let overflow = Overflow::reserve(&mut store.data, row)?;
-        for (piece, id) in Overflow::pieces(row, self.rows.page_size).zip((overflow.first.0..).map(PageId)) {
-            put(store.data.create(id)?, data::page::HEADER_BYTES, piece);
-        }
-        Ok(overflow.to_bytes())
+        PackedRows { extent: &mut self.rows, target }.append(row)
     }
 
     pub fn finish(mut self, target: Target) -> Result<Level> {

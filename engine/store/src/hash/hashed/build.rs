@@ -1,5 +1,6 @@
 //! Making the hash index, on several threads at once.
 
+use crate::io::Disk;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -37,14 +38,15 @@ impl HashIndex {
     }
 
     /// No block is empty, and those that hold parts of one batch are in order.
-    pub fn new(mut blocks: Vec<Filled>, records: usize, threads: usize) -> Result<Self> {
+    pub fn new(mut blocks: Vec<Filled>, records: usize, threads: usize, disk: &Disk) -> Result<Self> {
         const LEAST_BLOCKS_PER_THREAD: usize = 16;
         blocks.sort_by_cached_key(|block| block.record(0).batch);
         let (hasher, mut slots) = (KeyHasher::default(), Buffer::mapped(Self::least_bytes(records))?);
         let (count, shared) = (blocks.len(), slots.as_atomics());
         let each = count.div_ceil(threads).max(LEAST_BLOCKS_PER_THREAD);
         let ranges = (0..count).step_by(each).map(|first| first..count.min(first + each));
-        let mut members = in_parallel(ranges, |own| insert_all(&blocks, own, &hasher, shared)).concat();
+        let members = in_parallel(ranges, |own| insert_all(&blocks, own, &hasher, shared, disk));
+        let mut members = members.into_iter().collect::<Result<Vec<_>>>()?.concat();
         members.sort_unstable();
         let mut first = 0;
         for group in members.chunk_by(|a, b| a.place() == b.place()) {
@@ -57,9 +59,16 @@ impl HashIndex {
 }
 
 /// Returns the rows that turned out to share a key.
-fn insert_all(blocks: &[Filled], own: Range<usize>, hasher: &KeyHasher, slots: &[AtomicU64]) -> Vec<Member> {
+fn insert_all(
+    blocks: &[Filled],
+    own: Range<usize>,
+    hasher: &KeyHasher,
+    slots: &[AtomicU64],
+    disk: &Disk,
+) -> Result<Vec<Member>> {
     let (mut members, mut waiting) = (Vec::new(), VecDeque::with_capacity(2 * HashIndex::AHEAD));
     for block in own {
+        disk.check_cancelled()?;
         for (record, bytes) in blocks[block].records() {
             let hash = hasher.hash(record.key);
             prefetch(slots, home(hash, slots.len()));
@@ -70,7 +79,7 @@ fn insert_all(blocks: &[Filled], own: Range<usize>, hasher: &KeyHasher, slots: &
         }
     }
     waiting.into_iter().for_each(|row| insert(blocks, row, slots, &mut members));
-    members
+    Ok(members)
 }
 
 #[inline(always)]

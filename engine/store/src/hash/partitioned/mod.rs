@@ -5,11 +5,11 @@
 
 mod scatter;
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use scatter::Stored;
+
 pub use scatter::{Division, Scatter, Share};
 
 use crate::btree::{Loader, SharedStore, Store};
@@ -18,8 +18,8 @@ use crate::hash::filled::{Filled, least_keys};
 use crate::hash::hashed::HashIndex;
 use crate::memory::{BLOCK_BYTES, Reservation, return_freed_memory};
 use crate::paging::{PageSize, PoolStats};
-use crate::probe::{Answers, Found, Probes, StoreStats};
-use crate::sort::{Record, Sorter, Spool};
+use crate::probe::{Answers, Found, Index, Pass, PassMethod, PassSettings, Passing, Probes, Scan, Span, StoreStats};
+use crate::sort::{Record, Sorter, Spool, Stored};
 use crate::threads::in_parallel;
 use crate::{Error, Result};
 
@@ -40,7 +40,7 @@ pub struct PartitionedStore {
 }
 
 fn row_bytes(shares: &[Vec<Share>]) -> u64 {
-    shares.iter().flatten().flat_map(|share| &share.blocks).map(|block| block.len() as u64).sum()
+    shares.iter().flatten().flat_map(|share| &share.blocks).map(|block| u64::from(block.len)).sum()
 }
 
 fn blocks_of(shares: &[Vec<Share>], partition: usize) -> impl Iterator<Item = &Stored> + Clone {
@@ -64,22 +64,22 @@ impl PartitionedStore {
         memory_bytes / 16 + 2 * Spool::OVERHEAD_BYTES
     }
 
-    fn usable_bytes(store: &Store) -> usize {
-        store.lendable_bytes().saturating_sub(Self::kept_bytes(store.memory_bytes()))
+    /// What is left of an empty store's budget.
+    pub(crate) fn usable_bytes(budget_bytes: usize) -> usize {
+        Store::lendable_when_empty(budget_bytes).saturating_sub(Self::kept_bytes(budget_bytes))
     }
 
-    /// `None` if partitions do not suit rows of this size. A loading thread has `buffer_bytes`.
-    pub(crate) fn division(store: &Store, expected_bytes: Option<u64>, buffer_bytes: usize) -> Option<Division> {
+    /// How many partitions to make, or `None` if they do not suit rows of this size. A loading thread has `buffer_bytes`.
+    pub(crate) fn partitions(budget_bytes: usize, expected_bytes: Option<u64>, buffer_bytes: usize) -> Option<usize> {
         // So large a partition stays in the processor's cache, and the merge of the answers needs few buffers.
         const IDEAL_BYTES: u64 = 6 << 20;
-        let memory_bytes = Self::usable_bytes(store);
+        let memory_bytes = Self::usable_bytes(budget_bytes);
         let most = (memory_bytes / 2 / (Sorter::BYTES_PER_RUN + 2 * Self::BUNDLE_BYTES))
             .min(buffer_bytes.saturating_sub(Scatter::QUEUE_BYTES) / BLOCK_BYTES);
         let count = expected_bytes.map_or(most, |bytes| most.min((bytes / IDEAL_BYTES).max(64) as usize));
         // Rows that leave no room for a hash index may still fit as a tree.
         let suitable = memory_bytes as u64..=(count * memory_bytes / 2) as u64;
-        (count >= 64 && expected_bytes.is_none_or(|bytes| suitable.contains(&bytes)))
-            .then(|| Division::new(&store.disk, count))
+        (count >= 64 && expected_bytes.is_none_or(|bytes| suitable.contains(&bytes))).then_some(count)
     }
 
     /// What a thread needs for the largest partition.
@@ -93,12 +93,12 @@ impl PartitionedStore {
 
     /// Whether the whole is beyond the memory, and each partition within it.
     pub(crate) fn suits(store: &Store, shares: &[Vec<Share>]) -> bool {
-        let memory_bytes = Self::usable_bytes(store);
+        let memory_bytes = Self::usable_bytes(store.memory_bytes());
         row_bytes(shares) > memory_bytes as u64 && Self::worker_bytes(shares).is_some_and(|bytes| bytes <= memory_bytes)
     }
 
     pub(crate) fn new(mut store: Store, division: Division, shares: Vec<Vec<Share>>) -> Result<Self> {
-        let memory_bytes = Self::usable_bytes(&store);
+        let memory_bytes = Self::usable_bytes(store.memory_bytes());
         Ok(Self {
             division,
             shares,
@@ -112,13 +112,8 @@ impl PartitionedStore {
         })
     }
 
-    /// A place for the batches that wait for their answers, inside the store's budget.
-    pub fn spool(&self) -> Spool {
-        Spool::over(&self.division.spill, self.memory_bytes / 16)
-    }
-
     /// Adds the probes of batch `number`, which are for exact keys. Batches must come in order.
-    pub fn push(&self, number: u64, probes: &Probes) -> Result<()> {
+    fn push(&self, number: u64, probes: &Probes) -> Result<()> {
         let (mut scatter, mut position) = (self.probes.lock(), [0; varint::MAX_BYTES]);
         let scatter = match &mut *scatter {
             Some(scatter) => scatter,
@@ -133,7 +128,7 @@ impl PartitionedStore {
     }
 
     /// Answers every probe, with the limit and direction of `kind`.
-    pub fn finish(&self, kind: &Probes, threads: usize) -> Result<Answers> {
+    fn finish(&self, kind: &Probes, threads: usize) -> Result<Answers> {
         let probes = self.probes.lock().take().map_or(Ok(Vec::new()), Scatter::finish)?;
         return_freed_memory();
         // Half of the workers wait for the disk at any time.
@@ -152,7 +147,7 @@ impl PartitionedStore {
 
     fn read(&self, partition: usize) -> Result<Vec<Filled>> {
         let blocks = blocks_of(&self.shares, partition);
-        let pages: usize = blocks.clone().map(|block| block.len().div_ceil(self.page_size.bytes())).sum();
+        let pages: usize = blocks.clone().map(|block| (block.len as usize).div_ceil(self.page_size.bytes())).sum();
         self.counts.lock()[1].misses += pages as u64;
         self.division.read_all(blocks)
     }
@@ -163,7 +158,7 @@ impl PartitionedStore {
             return Ok(());
         }
         let (records, mut rows_found) = (records_of(&self.shares, partition), 0);
-        let index = HashIndex::new(self.read(partition)?, records, 1)?;
+        let index = HashIndex::new(self.read(partition)?, records, 1, self.division.disk())?;
         let mut window = Probes { reverse: kind.reverse, limit: kind.limit, ..Probes::default() };
         let (mut tickets, mut bundle, mut bundle_batch) = (Vec::new(), Vec::new(), 0u64);
         answers.add_sorted(|run| {
@@ -201,7 +196,7 @@ impl PartitionedStore {
     }
 
     /// The same rows in a tree, for the probes that were deferred. It is built when first wanted.
-    pub fn tree(&self) -> Result<&SharedStore> {
+    fn tree(&self) -> Result<&SharedStore> {
         if let Some(tree) = self.tree.get() {
             return Ok(tree);
         }
@@ -211,11 +206,62 @@ impl PartitionedStore {
             let tree = self.division.sort_all(&self.shares, Loader::sorting(store, self.shares.len()))?;
             return Ok(self.tree.get_or_init(|| SharedStore::new(tree, self.shares.len())));
         }
-        self.tree.get().ok_or_else(|| Error::Unavailable("the cache could not be sorted".into()))
+        self.tree.get().ok_or(Error::Unsorted)
+    }
+}
+
+struct Partitioning {
+    store: Arc<PartitionedStore>,
+    kind: Probes,
+    threads: usize,
+}
+
+impl PassMethod for Partitioning {
+    fn take_in_order(&self, number: u64, probes: &Probes) -> Result<()> {
+        self.store.push(number, probes)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Answers> {
+        self.store.finish(&self.kind, self.threads)
+    }
+}
+
+impl Index for PartitionedStore {
+    fn name(&self) -> &'static str {
+        "partitioned"
+    }
+
+    fn is_ordered(&self) -> bool {
+        false
+    }
+
+    fn probe(&self, probes: &Probes, window: usize, found: &mut Found) -> Result<()> {
+        self.tree()?.probe(probes, window, found)
+    }
+
+    fn scan(&self, scan: &mut Scan, rows: &mut Records, byte_limit: usize) -> Result<()> {
+        self.tree()?.scan(scan, rows, byte_limit)
+    }
+
+    fn fits(&self) -> bool {
+        false
+    }
+
+    fn passing(&self) -> Passing {
+        Passing::Needed
+    }
+
+    fn start_pass(self: Arc<Self>, settings: &PassSettings) -> Result<Option<Pass>> {
+        let batches = Spool::over(&self.division.spill, self.memory_bytes / 16);
+        Ok(Some(Pass::new(
+            Partitioning { store: self, kind: settings.kind.clone(), threads: settings.threads },
+            batches,
+        )))
     }
 
     /// Reads the key's whole partition.
-    pub(crate) fn contains(&self, key: &[u8]) -> Result<bool> {
+    fn has_any(&self, span: Span) -> Result<bool> {
+        let key = &span.low[..];
         let (partition, mut is_there) = (self.division.of(key), false);
         self.division.read(blocks_of(&self.shares, partition), |block| {
             is_there |= block.records().any(|(record, _)| record.key == key);
@@ -224,13 +270,13 @@ impl PartitionedStore {
         Ok(is_there)
     }
 
-    pub(crate) fn first_keys(&self, count: usize) -> Result<Records> {
+    fn first_keys(&self, count: usize) -> Result<Records> {
         let firsts = self.shares[0].iter().rev().filter_map(|share| share.blocks.first());
         Ok(least_keys(&self.division.read_all(firsts.take(32))?, count))
     }
 
     /// A page that was read has left memory again.
-    pub fn stats(&self) -> StoreStats {
+    fn stats(&self) -> StoreStats {
         let ([index, data], records) = (*self.counts.lock(), self.shares.iter().flatten().map(|own| own.records).sum());
         StoreStats {
             index: PoolStats { bytes: HashIndex::least_bytes(records) as u64, ..index },

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::Result;
 use crate::btree::{Loader, Store};
 use crate::hash::filled::Filled;
 use crate::hash::hashed::{KeyHasher, home};
-use crate::io::{ALIGNMENT, Direction, Disk, Queue, Transfer, WriteBehind};
-use crate::memory::{BLOCK_BYTES, Buffer, release_idle_blocks};
-use crate::sort::{Record, SortBuffer, Sorter, Spill};
+use crate::io::{Disk, WriteBehind};
+use crate::memory::{BLOCK_BYTES, release_idle_blocks};
+use crate::sort::{BlockReads, Record, SortBuffer, Sorter, Spill, Stored};
 use crate::threads::in_parallel;
-use crate::{Error, Result};
 
 /// The most blocks that one thread has on their way to or from the disk.
 const DEPTH: usize = 32;
@@ -29,7 +29,7 @@ impl Division {
         Self { hasher: KeyHasher::default(), count, spill: Arc::new(Spill::new(disk, 0)) }
     }
 
-    fn disk(&self) -> &Disk {
+    pub fn disk(&self) -> &Disk {
         &self.spill.disk
     }
 
@@ -79,40 +79,17 @@ impl Division {
         depth: usize,
         mut visit: impl FnMut(Filled) -> Result<()>,
     ) -> Result<()> {
-        let (mut blocks, mut reads, mut given) = (blocks.into_iter(), Queue::new(self.disk()), 0);
-        let mut asked: VecDeque<(&Stored, Option<Buffer>)> = VecDeque::new();
+        let mut blocks = blocks.into_iter();
+        let mut reads = BlockReads::new(&self.spill);
+        let mut asked = VecDeque::new();
         loop {
-            while asked.len() < depth
-                && !reads.is_full()
-                && let Some(stored) = blocks.next()
-            {
-                let (file, len) = (self.spill.file()?, stored.len().next_multiple_of(ALIGNMENT));
-                let read = Transfer::new(&file, Direction::Read, stored.offset, Buffer::block()?, len);
-                reads.submit(read.tagged(given + asked.len()))?;
-                asked.push_back((stored, None));
+            for &block in blocks.by_ref().take(depth - asked.len()) {
+                asked.push_back(reads.ask(block)?);
             }
-            while asked.front().is_some_and(|first| first.1.is_none()) {
-                let read = reads.reap()?.ok_or_else(|| Error::damaged(self.disk().dir(), "a read went missing"))?;
-                asked[read.tag - given].1 = Some(read.buffer);
-            }
-            let Some((stored, Some(block))) = asked.pop_front() else { return Ok(()) };
-            self.spill.check(&block[..stored.len()], stored.checksum)?;
-            given += 1;
-            visit(Filled { block, len: stored.len(), _quota: None })?;
+            let Some(ticket) = asked.pop_front() else { return Ok(()) };
+            let len = ticket.len();
+            visit(Filled { block: reads.take(ticket)?, len, _quota: None })?;
         }
-    }
-}
-
-/// A block in the spill file.
-pub struct Stored {
-    offset: u64,
-    len: u32,
-    checksum: u32,
-}
-
-impl Stored {
-    pub fn len(&self) -> usize {
-        self.len as usize
     }
 }
 

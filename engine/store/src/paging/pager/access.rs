@@ -33,9 +33,25 @@ impl Pager {
         self.resident_hits.fetch_add(hits as u64, Relaxed);
     }
 
+    /// Tells the policy of one batch's requests, `missing` of which each cost a read.
+    pub(super) fn note_uses(&mut self, pages: &[PageId], missing: usize) {
+        self.pool.next_batch();
+        for &page in pages {
+            if let Some(frame) = self.pool.frame(page) {
+                self.pool.touch(frame);
+            }
+        }
+        self.hits += (pages.len() - missing) as u64;
+    }
+
     /// Visits the pages that are in the pool, and tells `absent` the positions of the others.
     #[inline]
-    fn visit_resident(&self, pages: &[PageId], visit: &mut impl FnMut(&[Wanted]), mut absent: impl FnMut(usize)) {
+    pub(super) fn visit_resident(
+        &self,
+        pages: &[PageId],
+        visit: &mut impl FnMut(&[Wanted]),
+        mut absent: impl FnMut(usize),
+    ) {
         let mut group: [Wanted; GROUP] = [(0, &[]); GROUP];
         for (pages, first) in pages.chunks(GROUP).zip((0..).step_by(GROUP)) {
             let mut len = 0;
@@ -106,25 +122,13 @@ impl Pages for &mut Pager {
     }
 
     fn visit(&mut self, pages: &[PageId], mut visit: impl FnMut(&[Wanted])) -> Result<()> {
-        self.pool.next_batch();
         let mut absent = Vec::new();
         self.visit_resident(pages, &mut visit, |position| absent.push((pages[position], position)));
-        for &page in pages {
-            if let Some(frame) = self.pool.frame(page) {
-                self.pool.touch(frame);
-            }
-        }
         absent.sort_unstable();
         let waiting: Vec<_> = absent.chunk_by(|a, b| a.0 == b.0).collect();
         let missing: Vec<_> = waiting.iter().map(|wanted| wanted[0].0).collect();
-        self.hits += (pages.len() - missing.len()) as u64;
-        self.fetch(&missing, |index, page| {
-            for wanted in waiting[index].chunks(GROUP) {
-                let mut group: [Wanted; GROUP] = [(0, page); GROUP];
-                group.iter_mut().zip(wanted).for_each(|(member, wanted)| member.0 = wanted.1);
-                visit(&group[..wanted.len()]);
-            }
-        })
+        self.note_uses(pages, missing.len());
+        self.fetch(&missing, |index, page| visit_arrived(waiting[index], page, &mut visit))
     }
 
     fn page_size(&self) -> PageSize {
@@ -133,5 +137,16 @@ impl Pages for &mut Pager {
 
     fn damaged(&self, detail: &str) -> Error {
         Pager::damaged(self, detail)
+    }
+}
+
+/// Hands a page that has just been read to each of the positions that were waiting for it.
+pub(super) fn visit_arrived(waiting: &[(PageId, usize)], page: &[u8], visit: &mut impl FnMut(&[Wanted])) {
+    for waiting in waiting.chunks(GROUP) {
+        let mut group: [Wanted; GROUP] = [(0, page); GROUP];
+        for (member, &(_, position)) in group.iter_mut().zip(waiting) {
+            member.0 = position;
+        }
+        visit(&group[..waiting.len()]);
     }
 }

@@ -6,7 +6,7 @@ use crate::io::{Direction, Disk, DiskFile, Queue, Transfer, WriteBehind};
 use crate::memory::{BLOCK_BYTES, Buffer};
 use crate::paging::PageSize;
 use crate::paging::space::{Place, Space};
-use crate::paging::table::{Entry, TableFile};
+use crate::paging::table::{Entry, TableFile, TableReader};
 use crate::{Error, Result};
 
 /// At most this much is held for reads of single pages, and as much again for reads of neighbours.
@@ -17,7 +17,7 @@ pub struct PageFile {
     disk: Disk,
     /// A temporary cache gets its file when the first page has to leave memory.
     file: Option<Arc<DiskFile>>,
-    page_size: PageSize,
+    pub(super) page_size: PageSize,
     pub space: Space,
     reads: Queue,
     pub spare_pages: Vec<Buffer>,
@@ -36,6 +36,13 @@ impl PageFile {
     /// Another handle on the same file, with queues of its own and no knowledge of which places are taken.
     pub fn reopen(&self, page_size: PageSize) -> Self {
         Self::new(&self.disk, self.file.clone(), page_size)
+    }
+
+    /// Gives a handle the file that a temporary cache has made since it was opened.
+    pub fn follow(&mut self, owner: &Self) {
+        if self.file.is_none() {
+            self.file.clone_from(&owner.file);
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -104,10 +111,7 @@ impl PageFile {
             }
             let Some(read) = self.reads.reap()? else { return Ok(()) };
             for (page, position) in read.buffer[..read.len].chunks(page_bytes).zip(read.tag..) {
-                if checksum(page) != entries[position].checksum {
-                    let offset = self.offset(entries[position].place);
-                    return Err(Error::damaged(self.path(), format!("the page at byte {offset} fails its checksum")));
-                }
+                check_checksum(self.path(), entries[position], page)?;
                 arrived(self, position, page)?;
             }
             held_bytes[usize::from(read.len == page_bytes)] -= read.buffer.len();
@@ -118,7 +122,15 @@ impl PageFile {
     }
 }
 
-impl TableFile for PageFile {
+pub fn check_checksum(path: &Path, entry: Entry, page: &[u8]) -> Result<()> {
+    if checksum(page) == entry.checksum {
+        return Ok(());
+    }
+    let offset = u64::from(entry.place) * page.len() as u64;
+    Err(Error::damaged(path, format!("the page at byte {offset} fails its checksum")))
+}
+
+impl TableReader for PageFile {
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.read_many(&[entry], |_, _, page| {
@@ -127,7 +139,9 @@ impl TableFile for PageFile {
         })?;
         Ok(bytes)
     }
+}
 
+impl TableFile for PageFile {
     fn write(&mut self, page: &[u8]) -> Result<Entry> {
         let (file, place) = (self.file()?, self.space.allocate());
         self.writes.write_page(&file, self.offset(place), page)?;

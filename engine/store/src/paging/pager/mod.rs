@@ -2,12 +2,15 @@
 
 mod access;
 mod file;
+mod overlapping;
 mod whole;
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use access::{GROUP, Pages, Resident, Wanted};
-pub use file::PageFile;
+pub use file::{PageFile, check_checksum};
+pub use overlapping::{Overlapping, ReadHandle, Side};
 
 use crate::memory::Buffer;
 use crate::paging::pool::{Frame, Pool};
@@ -42,8 +45,12 @@ fn write_back<'a>(table: &'a mut PageTable, file: &'a mut PageFile) -> impl FnMu
     }
 }
 
-fn check(validate: Validate, file: &PageFile, page: PageId, bytes: &[u8]) -> Result<()> {
-    if validate(bytes) { Ok(()) } else { Err(Error::damaged(file.path(), format!("page {} is malformed", page.0))) }
+pub fn check_valid(validate: Validate, path: &Path, page: PageId, bytes: &[u8]) -> Result<()> {
+    if validate(bytes) { Ok(()) } else { Err(Error::damaged(path, format!("page {} is malformed", page.0))) }
+}
+
+pub fn dangling(path: &Path) -> Error {
+    Error::damaged(path, "a page refers to one that does not exist")
 }
 
 impl Pager {
@@ -143,7 +150,7 @@ impl Pager {
     }
 
     fn dangling(&self) -> Error {
-        self.damaged("a page refers to one that does not exist")
+        dangling(self.file.path())
     }
 
     pub fn stats(&self) -> PoolStats {
@@ -190,12 +197,21 @@ impl Pager {
         self.misses += pages.len() as u64;
         self.file.read_many(&entries, |file, index, bytes| {
             let position = wanted[index].1;
-            check(self.validate, file, pages[position], bytes)?;
+            check_valid(self.validate, file.path(), pages[position], bytes)?;
             arrived(position, bytes);
             let frame = self.pool.admit(pages[position], &mut write_back(&mut self.table, file))?;
             self.pool.bytes_mut(frame, false).copy_from_slice(bytes);
             Ok(())
         })
+    }
+
+    /// Takes a page that a thread has read with a handle of its own.
+    fn admit_unless_there(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {
+        if self.pool.frame(page).is_none() {
+            let frame = self.pool.admit(page, &mut write_back(&mut self.table, &mut self.file))?;
+            self.pool.bytes_mut(frame, false).copy_from_slice(bytes);
+        }
+        Ok(())
     }
 
     pub fn page_mut(&mut self, page: PageId) -> Result<&mut [u8]> {
@@ -206,7 +222,7 @@ impl Pager {
     /// Ids for pages that [`Self::create`] or [`Self::install`] may bring later.
     pub fn reserve_ids(&mut self, count: usize) -> Result<PageId> {
         let end = self.ids.checked_add(count as u32).filter(|&end| end < u32::MAX / 4);
-        let end = end.ok_or_else(|| Error::Unavailable("the cache has too many pages; raise --page-size".into()))?;
+        let end = end.ok_or(Error::TooManyPages)?;
         Ok(PageId(std::mem::replace(&mut self.ids, end)))
     }
 
@@ -240,6 +256,10 @@ impl Pager {
             self.live_pages += pages as u32;
         }
         Ok(())
+    }
+
+    pub fn finish_writes(&mut self) -> Result<()> {
+        self.file.finish_writes()
     }
 
     /// Writes every changed page, and waits for the writes.

@@ -1,6 +1,6 @@
 //! Reading every page of a file, in order.
 
-use super::{Pager, check};
+use super::{Pager, check_valid};
 use crate::Result;
 use crate::bytes::put;
 use crate::memory::Buffer;
@@ -45,7 +45,7 @@ impl Pager {
         let entries = Vec::from_iter(pages.iter().map(|page| page.0));
         self.file.reopen(self.page_size).read_many(&entries, |file, position, bytes| {
             put(&mut blocks[position / per_block], position % per_block * bytes.len(), bytes);
-            check(self.validate, file, pages[position].1, bytes)
+            check_valid(self.validate, file.path(), pages[position].1, bytes)
         })?;
         Ok(blocks)
     }

@@ -8,24 +8,23 @@ use crate::Result;
 use crate::memory::Buffer;
 use crate::paging::{PageId, PageSize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Eviction {
-    /// Three queues, which keep popular pages through a sweep
-    #[default]
-    #[value(aliases = ["auto", "s3fifo"])]
-    S3Fifo,
-    /// Second chance
-    Clock,
-    /// Least recently used
-    Lru,
+crate::choices! {
+    /// Which page leaves a full pool.
+    pub enum Eviction -> Box<dyn Policy> {
+        /// Three queues, which keep popular pages through a sweep
+        S3Fifo("s3-fifo", "auto", "s3fifo") => Box::<s3fifo::S3Fifo>::default(),
+        /// Second chance
+        Clock("clock") => Box::<clock::Clock>::default(),
+        /// Least recently used
+        Lru("lru") => Box::<lru::Lru>::default(),
+    }
 }
 
 /// A place for one page. Frames are numbered densely from zero.
 pub type Frame = usize;
 
 /// Chooses which frame to give up.
-trait Policy: Send + Sync {
+pub(crate) trait Policy: Send + Sync {
     fn admit(&mut self, frame: Frame, page: PageId);
     fn touch(&mut self, frame: Frame);
     /// Forgets one frame and returns it. There is at least one.
@@ -45,6 +44,19 @@ pub struct PoolStats {
     /// Pages read from the file.
     pub misses: u64,
     pub evictions: u64,
+}
+
+impl PoolStats {
+    /// The figures of two ways to the same pages.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes,
+            pool_bytes: self.pool_bytes + other.pool_bytes,
+            hits: self.hits + other.hits,
+            misses: self.misses + other.misses,
+            evictions: self.evictions + other.evictions,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -76,13 +88,17 @@ impl Pool {
     pub const FRAME_OVERHEAD_BYTES: usize = 48;
 
     pub fn new(page_size: PageSize, eviction: Eviction, pages: usize) -> Self {
-        let policy: Box<dyn Policy> = match eviction {
-            Eviction::S3Fifo => Box::<s3fifo::S3Fifo>::default(),
-            Eviction::Clock => Box::<clock::Clock>::default(),
-            Eviction::Lru => Box::<lru::Lru>::default(),
-        };
-        let (blocks, tenants, frames) = (Vec::new(), Vec::new(), vec![0; pages]);
-        Self { page_size, capacity: 1, blocks, tenants, frames, policy, batch: 0, evictions: 0, peak_frames: 0 }
+        Self {
+            page_size,
+            capacity: 1,
+            blocks: Vec::new(),
+            tenants: Vec::new(),
+            frames: vec![0; pages],
+            policy: eviction.implementation(),
+            batch: 0,
+            evictions: 0,
+            peak_frames: 0,
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -1,0 +1,6 @@
+//! What the formats that have a row to a line share.
+
+pub mod chunks;
+mod footer;
+pub mod scanner;
+pub mod sink;

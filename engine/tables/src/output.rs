@@ -1,0 +1,75 @@
+//! Opening any table for writing.
+
+use std::path::Path;
+
+use clap::Args;
+
+use crate::Result;
+use crate::arguments::choice;
+use crate::budget::Budget;
+use crate::databases::open_sink;
+use crate::error::usage;
+use crate::formats::{Compression, FileOutput, Format, delimiter};
+use crate::sink::{Contents, Sink, StagedFile};
+use crate::table::Table;
+
+/// Where the rows go.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// A file, sqlite:FILE or postgres://... [default: standard output]
+    #[arg(short, long, value_name = "OUT", value_parser = Table::parser())]
+    pub output: Option<Table>,
+    /// The output's format [default: by its extension, else csv]
+    #[arg(long, value_name = "FORMAT", value_parser = choice::<Format>())]
+    pub output_format: Option<Format>,
+    /// The output's cell separator
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub output_delimiter: Option<u8>,
+    /// The database table to add the rows to, which is created if need be
+    #[arg(long, value_name = "TABLE")]
+    pub output_table: Option<String>,
+}
+
+/// The extensions of formats that are not written, and of archives.
+const FOREIGN_EXTENSIONS: [&str; 43] = [
+    "7z", "accdb", "avro", "br", "db", "db3", "dbf", "ddb", "dta", "duckdb", "geojson", "gpkg", "h5", "hdf5", "htm",
+    "html", "lz4", "lzma", "mdb", "ods", "orc", "pdf", "pickle", "pkl", "rar", "rds", "sas7bdat", "sav", "snappy",
+    "sql", "sqlite", "sqlite3", "tar", "tgz", "xls", "xlsb", "xlsm", "xlsx", "xml", "xz", "yaml", "yml", "zip",
+];
+
+fn format_of(options: &OutputOptions, path: Option<&Path>) -> Result<Format> {
+    if let Some(format) = options.output_format.or(path.and_then(Format::of)) {
+        return Ok(format);
+    }
+    let extension = path.and_then(|path| Compression::strip(path).extension()?.to_str()).unwrap_or_default();
+    match FOREIGN_EXTENSIONS.iter().find(|own| own.eq_ignore_ascii_case(extension)) {
+        Some(extension) => Err(usage!(
+            "a .{extension} file cannot be written, and would hold CSV; choose .csv, .tsv, .jsonl, .parquet, .arrow \
+             or sqlite:FILE, or give --output-format"
+        )),
+        None => Ok(Format::Csv),
+    }
+}
+
+pub fn open(options: &OutputOptions, contents: &Contents, budget: &Budget) -> Result<Box<dyn Sink>> {
+    let table = options.output.as_ref().unwrap_or(&Table::Standard);
+    table.check_scheme()?;
+    let path = match (table, &options.output_table) {
+        (Table::Database(database), Some(name)) => return open_sink(database, name, contents, budget),
+        (Table::Database(_), None) => return Err(usage!("name the table in {table} with --output-table")),
+        (_, Some(_)) => return Err(usage!("--output-table needs a database as the output, such as -o sqlite:FILE")),
+        (Table::File(path), None) => Some(path.as_path()),
+        (Table::Standard, None) => None,
+        (Table::Cache(_) | Table::Batches(_), None) => return Err(usage!("{table} cannot be an output")),
+    };
+    let format = format_of(options, path)?.implementation();
+    let compression = path.and_then(Compression::of);
+    if compression.is_some() && !format.is_text() {
+        return Err(usage!("only text formats are compressed from outside; drop the last extension of {table}"));
+    }
+    format.check_columns(&contents.fields)?;
+    budget.hold(compression.map_or(0, |compression| compression.memory_bytes() * budget.threads), "compressing")?;
+    let output = FileOutput { file: StagedFile::create(path)?, compression, delimiter: options.output_delimiter };
+    format.write(output, contents, budget)
+}
