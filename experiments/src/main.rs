@@ -1,21 +1,9 @@
 //! `lookaside-lab`: tests tuning advice for lookups on this machine.
 
 mod advise;
-mod experiment;
-mod figures;
-mod fixtures;
-mod model;
-mod proxy;
+mod measure;
 mod report;
-mod results;
-mod run;
-mod sampling;
-mod statistics;
-mod subject;
-mod system;
-mod trial;
-mod verdict;
-mod watch;
+mod study;
 mod workload;
 
 use std::ffi::OsString;
@@ -25,6 +13,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use measure::{subject, watch};
+use study::run::WrongCommand;
+use study::{experiment, run};
 
 /// Tests tuning advice for lookups on this machine, and writes guidelines from the results.
 #[derive(Parser)]
@@ -73,16 +64,6 @@ enum Command {
         #[arg(env = "LOOKASIDE_LAB_ORDER")]
         order: String,
     },
-}
-
-/// Marks an error as the command's own fault.
-#[derive(Debug)]
-struct WrongCommand;
-
-impl std::fmt::Display for WrongCommand {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("cannot start")
-    }
 }
 
 fn execute(command: Command) -> Result<u8> {

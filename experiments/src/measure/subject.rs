@@ -6,7 +6,7 @@ use anyhow::Result;
 use arrow_array::cast::AsArray;
 use serde::{Deserialize, Serialize};
 
-use crate::system::{Figures, own_figures};
+use crate::measure::system::{Figures, own_figures};
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {

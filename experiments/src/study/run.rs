@@ -7,11 +7,21 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-use crate::WrongCommand;
-use crate::experiment::{Experiment, QUICK, label};
-use crate::fixtures::Fixtures;
-use crate::results::{FORMAT, Manifest, Trial, TrialLog, read_trials};
-use crate::trial::Bench;
+use crate::measure::trial::Bench;
+use crate::study::experiment::{Experiment, QUICK};
+use crate::study::results::{FORMAT, Manifest, Trial, TrialLog, read_trials};
+use crate::workload::fixtures::Fixtures;
+use crate::workload::label;
+
+/// Marks an error as the command's own fault.
+#[derive(Debug)]
+pub struct WrongCommand;
+
+impl std::fmt::Display for WrongCommand {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("cannot start")
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -88,7 +98,7 @@ fn manifest(options: &Options, experiments: &[Experiment], dir: &Path) -> Result
         seed: options.seed,
         profile: options.profile.clone(),
         rounds: options.rounds.unwrap_or(if options.profile == "full" { 10 } else { 6 }),
-        machine: crate::system::describe(dir)?,
+        machine: crate::measure::system::describe(dir)?,
         io: String::new(),
         experiments: Vec::new(),
         lacking: Default::default(),

@@ -1,13 +1,15 @@
 //! The factors of one arm, and the job that they come to.
 
+mod factors;
+pub mod fixtures;
+
+pub use factors::{Factors, label};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Deserialize;
 use toml::{Table, toml};
-
-use crate::experiment::Factors;
 
 macro_rules! levels {
     ($($(#[$doc:meta])* $name:ident { $first:ident $(, $rest:ident)* })*) => {$(

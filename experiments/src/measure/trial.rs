@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
-use crate::fixtures::Fixtures;
-use crate::subject::{Order, Testimony};
-use crate::system::{Figures, Reading, device_name, evict, residency};
+use crate::measure::subject::{Order, Testimony};
+use crate::measure::system::{Figures, Reading, device_name, evict, residency};
+use crate::workload::fixtures::Fixtures;
 use crate::workload::{Home, Place, Saved, Scenario, Tables, Workload};
 
 /// The columns of trials.csv that hold numbers. docs/experiments.md defines them.
@@ -111,7 +111,7 @@ impl Bench {
         if workload.round_trip_ms > 0.0 && workload.home == Home::Postgres {
             let key = workload.round_trip_ms.to_bits();
             if let std::collections::hash_map::Entry::Vacant(entry) = self.proxies.entry(key) {
-                entry.insert(crate::proxy::delayed(
+                entry.insert(crate::measure::proxy::delayed(
                     &tables.lookup,
                     Duration::from_secs_f64(workload.round_trip_ms / 1e3),
                 )?);
@@ -240,11 +240,12 @@ impl Bench {
         }
         if workload.options.contains_key("eviction") && workload.table.is_none() {
             let (store, rows) =
-                (testimonies[0].stats.lookups[0].store, crate::fixtures::probed_rows(workload, self.seed));
+                (testimonies[0].stats.lookups[0].store, crate::workload::fixtures::probed_rows(workload, self.seed));
             let [pages, frames] =
                 [store.data.bytes, store.data.pool_bytes].map(|bytes| bytes as usize / store.page_size);
             let trace: Vec<_> = rows.iter().map(|row| row * pages / workload.lookup_rows).collect();
-            figures.insert("modelled_optimal_reads".into(), crate::model::belady_misses(&trace, frames) as f64);
+            figures
+                .insert("modelled_optimal_reads".into(), crate::measure::model::belady_misses(&trace, frames) as f64);
         }
         // Only under O_DIRECT must the three agree. A megabyte allows for the filesystem's own reads.
         let engine = figures["engine_read_bytes"];

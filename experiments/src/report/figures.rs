@@ -5,10 +5,10 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::experiment::{Claim, Expect};
-use crate::results::Trial;
-use crate::statistics::rounded;
-use crate::verdict::Verdict;
+use crate::study::experiment::{Claim, Expect};
+use crate::study::results::Trial;
+use crate::study::statistics::rounded;
+use crate::study::verdict::Verdict;
 
 const WIDTH: u32 = 780;
 const FONT: (&str, u32) = ("sans-serif", 15);

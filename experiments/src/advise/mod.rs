@@ -1,5 +1,7 @@
 //! Predicting a job's reads and time from its tables and this machine's calibration. All figures are modelled.
 
+mod sampling;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +11,10 @@ use lookaside::options::{Auto, Build, ProbeMethod, Size, Tuning};
 use lookaside::strategy::{self, Outcome, Probing, TableUse, cost};
 use lookaside::{Job, Step};
 
-use crate::model::recency_misses;
-use crate::results::read_trials;
-use crate::sampling::{PAGE_BYTES, Shape, shape};
-use crate::statistics::{estimate, rounded};
+use crate::advise::sampling::{PAGE_BYTES, Shape, shape};
+use crate::measure::model::recency_misses;
+use crate::study::results::read_trials;
+use crate::study::statistics::{estimate, rounded};
 
 const MIB: f64 = 1048576.0;
 
@@ -42,7 +44,7 @@ struct Costs {
 
 impl Costs {
     fn read(dir: &Path) -> Result<Self> {
-        crate::results::Manifest::read(dir)?;
+        crate::study::results::Manifest::read(dir)?;
         let trials = read_trials(dir)?;
         let cost = |is_wanted: &dyn Fn(&str) -> bool, seconds: &str, per: &str| {
             let own = trials
@@ -195,7 +197,7 @@ pub fn advise(options: &Options) -> Result<String> {
     let (job, scratch) = (Job::from_file(&options.job)?, tempfile::tempdir_in(".").or_else(|_| tempfile::tempdir())?);
     if options.results.is_none() {
         let (experiments, profile, out) = (vec!["calibrate".into()], "quick".into(), scratch.path().into());
-        crate::run::run(&crate::run::Options {
+        crate::study::run::run(&crate::study::run::Options {
             experiments,
             profile,
             out,

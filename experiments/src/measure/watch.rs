@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::system::{Reading, device_name, own_figures};
+use crate::measure::system::{Reading, device_name, own_figures};
 
 /// Returns the command's exit status.
 pub fn watch(dir: &Path, json: Option<&Path>, command: &[OsString]) -> Result<u8> {

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::experiment::Experiment;
-use crate::trial::{Measured, RESPONSES};
+use crate::measure::trial::{Measured, RESPONSES};
+use crate::study::experiment::Experiment;
 
 pub const FORMAT: u64 = 1;
 const TEXT_COLUMNS: [&str; 7] = ["experiment", "arm", "round", "error", "flag", "digest", "io"];

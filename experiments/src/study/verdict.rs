@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::experiment::{Claim, Comparison, Expect, Experiment, Factors, label};
-use crate::results::{Manifest, Trial};
-use crate::statistics::{Estimate, estimate, rounded};
+use crate::study::experiment::{Claim, Comparison, Expect, Experiment};
+use crate::study::results::{Manifest, Trial};
+use crate::study::statistics::{Estimate, estimate, rounded};
+use crate::workload::{Factors, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

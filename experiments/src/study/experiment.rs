@@ -1,28 +1,16 @@
 //! Experiment files: a workload, and claims that each name the arms they compare and their rule.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::workload::Workload;
+use crate::workload::{Factors, Workload, label};
 
 static BUILT_IN: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/studies");
 
 pub const QUICK: [&str; 4] = ["calibrate", "sorted-build", "memory-budget", "shared-contention"];
-
-/// Factors with their levels.
-pub type Factors = BTreeMap<String, toml::Value>;
-
-pub fn level_text(level: &toml::Value) -> String {
-    level.as_str().map_or_else(|| level.to_string(), str::to_owned)
-}
-
-pub fn label(factors: &Factors) -> String {
-    factors.iter().map(|(name, level)| format!("{name}={}", level_text(level))).collect::<Vec<_>>().join(", ")
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -126,7 +114,7 @@ impl Experiment {
                 claim.id
             );
             ensure!(
-                crate::trial::is_response(&claim.response),
+                crate::measure::trial::is_response(&claim.response),
                 "{}: there is no response {:?}; docs/experiments.md lists them",
                 claim.id,
                 claim.response

@@ -1,16 +1,18 @@
 //! Everything that follows from a results folder's raw rows.
 
+mod figures;
+
 use std::path::Path;
 
 use anyhow::Result;
 use minijinja::{Environment, Value};
 use serde_json::json;
 
-use crate::experiment::Expect;
-use crate::figures;
-use crate::results::{Manifest, read_trials};
-use crate::statistics::rounded;
-use crate::verdict::{Finding, Verdict, judge};
+use crate::study::experiment::Expect;
+
+use crate::study::results::{Manifest, read_trials};
+use crate::study::statistics::rounded;
+use crate::study::verdict::{Finding, Verdict, judge};
 
 fn word(finding: Finding) -> String {
     json!(finding).as_str().unwrap_or_default().into()
@@ -70,8 +72,8 @@ pub fn write(dir: &Path) -> Result<String> {
     templates.add_filter("md", markdown);
     templates.add_filter("rounded", |value: Option<f64>| value.map(rounded).unwrap_or_default());
     for (name, source) in [
-        ("GUIDELINES.md", include_str!("../templates/GUIDELINES.md")),
-        ("report.html", include_str!("../templates/report.html")),
+        ("GUIDELINES.md", include_str!("../../templates/GUIDELINES.md")),
+        ("report.html", include_str!("../../templates/report.html")),
     ] {
         std::fs::write(dir.join(name), templates.render_named_str(name, source, &context)? + "\n")?;
     }
