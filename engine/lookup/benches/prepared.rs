@@ -1,7 +1,10 @@
 //! What embedding costs: small batches beside a long stream, threads that wait for the disk, and processes that share
 //! a cache. It prints the median of its rounds, and the least and the greatest. It needs 2 GB of disk.
+//!
+//! With `SLOW_DIR` set, the threads read a copy of the cache in that folder.
 
 use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -24,7 +27,7 @@ fn random_batches(count: usize, rows: usize) -> Vec<RecordBatch> {
 fn prepare(dir: &Path, tuning: Tuning, cache: Option<&str>) -> Result<Prepared> {
     let mut lookup = Lookup::new(Table::new(dir.join("t.csv")), &["k"])?;
     lookup.cache.cache = cache.map(str::to_owned);
-    let engine = Engine::new(&Tuning { cache_dir: Some(dir.into()), ..tuning })?;
+    let engine = Engine::new(&Tuning { cache_dir: tuning.cache_dir.clone().or(Some(dir.into())), ..tuning })?;
     Ok(engine.prepare(&lookup, &random_batches(1, 0)[0].schema(), &Observer::default())?)
 }
 
@@ -72,12 +75,37 @@ fn threads_on_the_disk(dir: &Path) -> Result<()> {
         page_cache: PageCache::Bypass,
         ..Tuning::default()
     };
-    let lookup = prepare(dir, tuning, Some("saved"))?;
-    probe_on_threads(&lookup, &random_batches(40, 1000), 2);
-    report(["thousand lookups a second at depth 1, one thread", "two threads", "ratio"], || {
-        let [one, two] = [1, 2].map(|threads| 10.0 / probe_on_threads(&lookup, &random_batches(100, 100), threads));
-        Ok([one, two, two / one])
+    let slow_dir = std::env::var_os("SLOW_DIR").map(tempfile::tempdir_in).transpose()?;
+    let cache_dir = slow_dir.as_ref().map_or(dir, |own| own.path());
+    for name in ["saved.idx", "saved.dat"].iter().filter(|_| slow_dir.is_some()) {
+        std::fs::copy(dir.join(name), cache_dir.join(name))?;
+    }
+    let lookup = prepare(dir, Tuning { cache_dir: Some(cache_dir.into()), ..tuning }, Some("saved"))?;
+    probe_on_threads(&lookup, &random_batches(4, 1000), 2);
+    let data = cache_dir.join("saved.dat");
+    let names = ["lookups a second at depth 1, one thread", "two threads", "ratio", "the same ratio for bare reads"];
+    report(names, || {
+        let [one, two] = [1, 2].map(|threads| 1000.0 / probe_on_threads(&lookup, &random_batches(20, 50), threads));
+        Ok([one, two, two / one, bare_reads(&data, 1)? / bare_reads(&data, 2)?])
     })
+}
+
+/// The seconds that threads take for 2,000 direct reads between them.
+fn bare_reads(path: &Path, threads: usize) -> Result<f64> {
+    #[repr(align(4096))]
+    struct Page([u8; 4096]);
+
+    let file = std::fs::File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?;
+    let pages = file.metadata()?.len() / 4096;
+    let read =
+        || file.read_exact_at(&mut Page([0; 4096]).0, fastrand::u64(..pages) * 4096).expect("it is inside the file");
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| (0..2000 / threads).for_each(|_| read()));
+        }
+    });
+    Ok(started.elapsed().as_secs_f64())
 }
 
 /// Makes a million probes, says so, and stays until its input is closed.
