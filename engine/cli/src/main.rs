@@ -164,7 +164,7 @@ fn observed(reporting: Reporting, run: impl FnOnce(&Observer) -> Result<Stats>) 
                 }
             });
         }
-        let outcome = run(observer);
+        let outcome = observer.with_counter_log(|| run(observer));
         drop(running);
         bar.finish_and_clear();
         outcome.map(drop)

@@ -1,10 +1,12 @@
 //! One memory limit for any number of jobs and prepared lookups.
 
+use crate::observer::Observer;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use lookaside_store::memory::{Ledger, Reservation, fit_allocator, return_freed_memory};
-use lookaside_store::threads::{Cancel, NoFork, generation};
+use lookaside_store::threads::{NoFork, generation};
 use parking_lot::Mutex;
 
 use crate::Result;
@@ -15,8 +17,8 @@ use crate::options::{Size, Tuning};
 /// A memory limit that jobs and prepared lookups share. Its clones are the same engine.
 ///
 /// Each job, and each build of a prepared lookup, gets half of the memory that is free as it starts. A prepared lookup
-/// then gives back what it does not need. Work that finds too little waits for other work to end, and fails if there
-/// is none; so a job's consumer should not itself start work on the same engine.
+/// then gives back what it does not need. Work that would get less than a quarter of the limit waits while other
+/// work runs, unless it was started by a job's consumer.
 #[derive(Clone)]
 pub struct Engine {
     shared: Arc<Shared>,
@@ -43,6 +45,16 @@ struct Running {
     count: usize,
     /// A child of `fork` has none of its parent's.
     generation: usize,
+}
+
+thread_local!(static IS_CONSUMING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs a job's consumer. Work that it starts must not wait, since that job cannot end before it does.
+pub(crate) fn consuming<T>(consume: impl FnOnce() -> T) -> T {
+    let before = IS_CONSUMING.replace(true);
+    let outcome = consume();
+    IS_CONSUMING.set(before);
+    outcome
 }
 
 /// Counts as running until it is dropped.
@@ -92,7 +104,8 @@ impl Engine {
     }
 
     /// Takes a share of the memory, and waits for one if other work has too much.
-    pub(crate) fn start(&self, cancel: &Cancel) -> Result<(Work, Budget)> {
+    pub(crate) fn start(&self, observer: &Observer) -> Result<(Work, Budget)> {
+        let cancel = &observer.cancel;
         let memory = loop {
             cancel.check()?;
             match self.try_to_reserve()? {
@@ -102,6 +115,7 @@ impl Engine {
         };
         let work = Work { engine: self.clone(), generation: generation() };
         let budget = Budget::new(&self.tuning, self.shared.limit, memory, cancel)?;
+        *observer.gauges.disk.lock() = Some(budget.disk.clone());
         if self.share == Share::All {
             fit_allocator(budget.limit_bytes / 32 / budget.threads);
         } else {
@@ -127,7 +141,8 @@ impl Engine {
         if bytes < Self::LEAST_SHARE_BYTES {
             return Err(failed!(Memory, "a share of {wanted} is too little; the least is {least}"));
         }
-        if bytes > free_bytes && running.count > 0 {
+        let is_slight = self.share == Share::Half && bytes < (self.shared.limit.bytes - Limit::PROGRAM_BYTES) / 4;
+        if (bytes > free_bytes || is_slight) && running.count > 0 && !IS_CONSUMING.get() {
             return Ok(None);
         }
         let memory = self.shared.ledger.reserve(bytes, "a share").map_err(|_| {

@@ -28,6 +28,7 @@
 //! ```
 
 mod cache;
+mod counters;
 mod dimension;
 mod engine;
 mod flow;
@@ -43,6 +44,7 @@ mod stats;
 pub mod strategy;
 
 pub use cache::{CacheInfo, Caches};
+pub use counters::Counters;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, Result};
 pub use job::{CacheBuild, Job, Step, devices};
@@ -51,7 +53,7 @@ pub use lookaside_store::threads::Cancel;
 use lookaside_tables::{budget, databases, input, output, panics, sink, source, table, workers};
 pub use lookaside_values::secrets::hidden as without_secrets;
 use lookaside_values::{batch, convert, error, expr, key, origin, secrets, syntax, types, value};
-pub use observer::Observer;
+pub use observer::{Gauges, Observer};
 pub use options::steps::{Lookup, Upsert};
 pub use panics::silence_caught_panics;
 pub use prepared::Prepared;

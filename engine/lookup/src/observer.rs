@@ -24,6 +24,15 @@ pub struct Observer {
     pub on_done: Listener<Stats, crate::Result<()>>,
     /// Told how far a run came that failed. Not told of a job that names one file twice, which is never begun.
     pub on_failure: Listener<Stats, ()>,
+    /// What [`Self::counters`] reads besides the rows. The engine fills it in.
+    pub gauges: Gauges,
+}
+
+#[derive(Default)]
+pub struct Gauges {
+    pub(crate) disk: parking_lot::Mutex<Option<lookaside_store::io::Disk>>,
+    /// How many caches are being built or opened.
+    pub(crate) builds: AtomicU64,
 }
 
 impl Observer {

@@ -108,6 +108,8 @@ pub struct Settings {
     pub memory_bytes: usize,
     pub threads: usize,
     pub queue_depth: usize,
+    #[serde(default)]
+    pub ring: Vec<String>,
     pub build: String,
     pub eviction: String,
     pub page_cache: String,
@@ -170,6 +172,7 @@ impl Stats {
                 memory_bytes: budget.limit_bytes,
                 threads: budget.threads,
                 queue_depth: budget.disk.queue_depth(),
+                ring: tuning.ring.iter().map(|feature| feature.name().into()).collect(),
                 build: if tuning.build == Build::Auto { Build::Bulk } else { tuning.build }.name().into(),
                 eviction: tuning.eviction.unwrap_or_default().name().into(),
                 page_cache: tuning.page_cache.name().into(),

@@ -90,7 +90,7 @@ fn disk(dir: &tempfile::TempDir, io: u8, seed: u64) -> Disk {
 }
 
 fn config() -> impl Strategy<Value = Config> {
-    let eviction = prop::sample::select(&[Eviction::S3Fifo, Eviction::Clock, Eviction::Lru][..]);
+    let eviction = prop::sample::select(&[Eviction::S3Fifo, Eviction::Sieve, Eviction::Clock, Eviction::Lru][..]);
     let shift = prop::sample::select(&[0, 0, 0, 1, 2, 3, 4][..]);
     (shift, eviction, prop::option::of(1..5usize), any::<bool>()).prop_map(|(shift, eviction, pages, has_reach)| {
         let page_size = PageSize::new(4096 << shift).unwrap();

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 pub use lookaside_store::btree::Build;
-pub use lookaside_store::io::{Backend, PageCache};
+pub use lookaside_store::io::{Backend, PageCache, PageListener, RingFeature};
 pub use lookaside_store::paging::Eviction;
 pub use lookaside_values::types::TypeOption;
 

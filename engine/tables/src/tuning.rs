@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, ValueEnum};
 use lookaside_store::btree::Build;
-use lookaside_store::io::{Backend, PageCache};
+use lookaside_store::io::{Backend, PageCache, PageListener, RingFeature};
 use lookaside_store::paging::Eviction;
 
 use crate::arguments::choice;
@@ -85,7 +85,10 @@ pub struct Tuning {
     /// How cache files are read and written
     #[arg(long, value_name = "PATH", default_value = "auto", value_parser = choice::<Backend>())]
     pub io: Backend,
-    /// The most requests in flight on one queue [auto: 128 for io_uring, 16 for pread, 1 with --probe row]
+    /// io_uring features for the reading of pages [default: none]
+    #[arg(long, value_name = "FEATURE,...", value_delimiter = ',', value_parser = choice::<RingFeature>())]
+    pub ring: Vec<RingFeature>,
+    /// The most requests in flight on one queue [auto: 128 for io_uring, 16 for pread, 1 for mmap or with --probe row]
     #[arg(long, value_name = "N", default_value = "auto")]
     pub queue_depth: Auto<NonZeroUsize>,
     /// Whether cache files go through the kernel's cache
@@ -103,6 +106,9 @@ pub struct Tuning {
     /// How many of a job's caches are built at once; 0 builds them one after another
     #[arg(long, value_name = "N", default_value = "auto")]
     pub concurrent_builds: Auto<usize>,
+    /// Is told of each reference to a data cache's pool.
+    #[arg(skip)]
+    pub page_listener: Option<PageListener>,
 }
 
 impl Tuning {
@@ -120,6 +126,7 @@ impl Tuning {
                 Self {
                     cache_dir: if has_folder { other.cache_dir } else { self.cache_dir },
                     cache_disk: if has_folder { other.cache_disk } else { self.cache_disk },
+                    page_listener: self.page_listener,
                     $($setting: if is_given(stringify!($setting)) { other.$setting } else { self.$setting }),*
                 }
             };
@@ -131,6 +138,7 @@ impl Tuning {
             build,
             probe,
             io,
+            ring,
             queue_depth,
             page_cache,
             page_size,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lookaside_store::threads::in_parallel;
 use parking_lot::{Condvar, Mutex};
 
-use crate::error::failed;
+use crate::error::{Doing, failed};
 use crate::{Error, Result};
 
 /// A place that batches pass one at a time, in order. Gates are numbered from zero.
@@ -115,4 +115,14 @@ pub fn run<T, S: Default + Send>(
         }
     });
     order.state.into_inner().failure.map_or(Ok(states), |failure| Err(failure.1))
+}
+
+/// Does work that compiles expressions. Deeply nested ones need more stack than a thread has by default.
+pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    const STACK_BYTES: usize = 64 << 20;
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).doing("start", "a thread")?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

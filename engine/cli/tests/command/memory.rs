@@ -46,6 +46,12 @@ impl Shape {
         }
     }
 
+    /// What the reference says that a row needs, and room for each thread and column.
+    fn ample_mebibytes(&self) -> usize {
+        let row_bytes = self.columns * (self.cell_bytes + 12) + 60 * self.computed;
+        96 + self.threads * (8 + ((64 * row_bytes + 8192 * self.columns) >> 20))
+    }
+
     /// Writes a job whose table has about 25 MB and whose output about 60 MB. Returns how many rows that has.
     fn write(&self, scratch: &Scratch, random: &mut Rng) -> usize {
         let row_bytes = self.columns * (self.cell_bytes + 8) + 10;
@@ -74,29 +80,36 @@ impl Shape {
 
 /// `LOOKASIDE_TEST_SHAPES=FIRST..END` draws other shapes than the usual ones.
 #[test]
-fn a_job_of_any_shape_stays_inside_the_limit_or_is_refused_with_a_figure() {
-    let range = std::env::var("LOOKASIDE_TEST_SHAPES").unwrap_or("0..24".into());
+fn a_job_of_any_shape_stays_inside_the_limit_or_is_refused_until_it_has_enough() {
+    let range = std::env::var("LOOKASIDE_TEST_SHAPES").unwrap_or("0..16".into());
     let (first, end) = range.split_once("..").unwrap();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let mut refusals = 0;
-    for seed in seeds.clone() {
+    for seed in seeds {
         let (scratch, mut random) = (Scratch::new(), Rng::with_seed(seed));
         let shape = Shape::draw(&mut random);
         let rows = shape.write(&scratch, &mut random);
         println!("{seed}: {shape:?}");
-        let outcome =
-            within(&scratch, shape.mebibytes, &format!("run job.toml --threads {} --stats stats.json", shape.threads));
-        let stats: serde_json::Value = scratch.read("stats.json").parse().unwrap();
-        if outcome.code == Some(0) {
-            assert_eq!(stats["rows_out"], rows);
-        } else {
-            println!("  {}", outcome.err.trim());
-            let is_about_memory = ["memory", "limit"].contains(&stats["error"]["kind"].as_str().unwrap());
-            assert!(is_about_memory && outcome.err.contains("iB"), "{}", outcome.err);
-            refusals += 1;
+        let job = format!("run job.toml --threads {} --stats stats.json", shape.threads);
+        let stats = || scratch.read("stats.json").parse::<serde_json::Value>().unwrap();
+        let mut mebibytes = shape.mebibytes;
+        while let Outcome { code: Some(1..), err, .. } = within(&scratch, mebibytes, &job) {
+            let is_about_memory = ["memory", "limit"].contains(&stats()["error"]["kind"].as_str().unwrap());
+            assert!(is_about_memory && err.contains("iB") && mebibytes < shape.ample_mebibytes(), "{mebibytes}: {err}");
+            mebibytes *= 2;
         }
+        assert_eq!(stats()["rows_out"], rows);
     }
-    assert!(2 * refusals < seeds.count(), "{refusals} were refused");
+}
+
+#[test]
+fn parquet_with_thousands_of_columns_is_written_and_read_inside_the_limit() {
+    let scratch = Scratch::with(&[("s.csv", "k\n1\n")]);
+    let names: String = (0..6000).map(|column| format!(",c{column}")).collect();
+    scratch.write_rows("t.csv", &format!("k{names}"), 300, |row| format!("{row}{}", ",x".repeat(6000)));
+    for command in ["join t.csv s.csv --on k -o o.parquet", "join o.parquet s.csv --on k -o /dev/null"] {
+        let runs = |mebibytes: &usize| within(&scratch, *mebibytes, command).code == Some(0);
+        assert!([64, 96, 128, 160, 192, 256].iter().any(runs), "{command}");
+    }
 }
 
 #[test]

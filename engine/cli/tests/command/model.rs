@@ -22,7 +22,7 @@ fn tuning(random: &mut Rng) -> String {
         &["--io auto", "--io pread", "--io pread --queue-depth 3"],
         &["--page-size 4KiB", "--page-size 4KiB", "--page-size 16KiB", "--page-size 64KiB"],
         &["", "--index-cache 8KiB --data-cache 12KiB"],
-        &["--eviction s3-fifo", "--eviction clock", "--eviction lru"],
+        &["--eviction s3-fifo", "--eviction sieve", "--eviction clock", "--eviction lru"],
         &["--threads 1", "--threads 3 --memory 40MiB", "--memory 32MiB"],
         &["--page-cache auto", "--page-cache use"],
     ];

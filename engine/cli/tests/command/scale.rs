@@ -154,3 +154,29 @@ fn long_rows_that_many_threads_merge_leave_the_merge_its_memory() {
     let stats = scratch.stats("join s.csv t.csv --on k --memory 80MiB --threads 8 -o /dev/null");
     assert!(number(&stats, "/peak_rss_bytes") <= 80 << 20, "{}", stats["peak_rss_bytes"]);
 }
+
+#[test]
+fn every_io_path_gives_the_same_bytes_inside_the_limit_or_says_that_it_cannot_be_had() {
+    let scratch = Scratch::new();
+    scratch.write_rows("t.csv", "k,v", 300_000, |row| format!("{},{row:0200}", row * 7919 % 300_000));
+    scratch.write_rows("s.csv", "k", 30_000, |row| (row * 31 % 330_000).to_string());
+    scratch.run("join s.csv t.csv --on k -o right.csv").ok();
+    let rings =
+        ["buffers", "files", "sqpoll", "defer-taskrun", "buffers,files,defer-taskrun", "iopoll --page-cache bypass"];
+    let paths = ["--io mmap".into(), "--io mmap --queue-depth 8".into()];
+    for path in rings.map(|ring| format!("--ring {ring}")).into_iter().chain(paths) {
+        let join = format!(
+            "join s.csv t.csv --on k -o o.csv --memory 56MiB --threads 2 --probe batch {path} --stats stats.json"
+        );
+        let outcome = scratch.run(&join);
+        if outcome.code != Some(0) {
+            outcome.says(2, &["not available here"]);
+            continue;
+        }
+        let stats = scratch.read("stats.json").parse().unwrap();
+        assert!(number(&stats, "/peak_rss_bytes") <= 56 << 20 && number(&stats, "/io/reads") > 1000, "{path}");
+        scratch.shell("cmp right.csv o.csv").ok();
+    }
+    scratch.run("join s.csv t.csv --on k --io pread --ring files").says(2, &["--ring"]);
+    scratch.run("join s.csv t.csv --on k --io mmap --page-cache bypass").says(2, &["cannot bypass"]);
+}

@@ -24,7 +24,9 @@ impl Provenance {
         let changed =
             file.as_ref().map(|file| UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32));
         // Once the tick has passed, any further change gets another ctime.
-        changed.and_then(|changed| TICK.checked_sub(changed.elapsed().ok()?)).inspect(|&rest| std::thread::sleep(rest));
+        if let Some(rest) = changed.and_then(|changed| TICK.checked_sub(changed.elapsed().ok()?)) {
+            std::thread::sleep(rest);
+        }
         Ok(Self { fingerprint: file.as_ref().and_then(crate::table::fingerprint), ..Self::without_fingerprint(input) })
     }
 
@@ -118,10 +120,11 @@ impl Keeping {
             {
                 "the filter's types changed".into()
             }
-            _ => format!(
-                "it lacked the column {:?}",
-                layout.fields[*layout.stored.iter().find(|column| saved.stored.binary_search(column).is_err())?].name
-            ),
+            _ => {
+                // If it lacks none, there is no objection.
+                let lacking = *layout.stored.iter().find(|column| saved.stored.binary_search(column).is_err())?;
+                format!("it lacked the column {:?}", layout.fields[lacking].name)
+            }
         })
     }
 }

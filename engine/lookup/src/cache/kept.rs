@@ -14,7 +14,7 @@ use crate::stats::CacheUse;
 use crate::{Error, ErrorKind, Result, strategy};
 
 /// What to do about the version that is there.
-enum Verdict {
+enum Course {
     Reuse(Box<Saved>),
     /// With the reason, if there is one to replace.
     Build(Option<String>),
@@ -48,11 +48,11 @@ impl Cache {
     }
 
     /// Under `--recache`, only a version after `recached_version` will do.
-    fn judge(&self, keeping: &Keeping, found: Result<Option<Saved>>, recached_version: u64) -> Result<Verdict> {
+    fn judge(&self, keeping: &Keeping, found: Result<Option<Saved>>, recached_version: u64) -> Result<Course> {
         let options = &keeping.options;
-        let build = |reason: &str| Ok(Verdict::Build(Some(reason.into())));
+        let build = |reason: &str| Ok(Course::Build(Some(reason.into())));
         match found {
-            Ok(None) => Ok(Verdict::Build(None)),
+            Ok(None) => Ok(Course::Build(None)),
             Ok(Some(saved)) if saved.definition.is_only_copy() && !options.discard_upserts => {
                 Err(would_lose_upserts(&keeping.name))
             }
@@ -61,7 +61,7 @@ impl Cache {
             }
             Ok(Some(saved)) => match keeping.objection(&saved.definition, &self.blueprint.provenance, self.layout()) {
                 Some(reason) => build(&reason),
-                None => Ok(Verdict::Reuse(saved.into())),
+                None => Ok(Course::Reuse(saved.into())),
             },
             Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
             Err(_) if options.recache && options.discard_upserts => build("it was damaged"),
@@ -85,17 +85,17 @@ impl Cache {
         let first_version = first.iter().flatten().map(|saved| saved.snapshot.version()).sum();
         let is_damaged = first.is_err();
         match self.judge(keeping, first, first_version)? {
-            Verdict::Reuse(saved) => return self.reuse(&saved, saved.definition.stored.clone(), memory, context),
-            Verdict::Build(_) if is_damaged => files.remove(|| Ok::<_, Error>(()))?,
-            Verdict::Build(_) => {}
+            Course::Reuse(saved) => return self.reuse(&saved, saved.definition.stored.clone(), memory, context),
+            Course::Build(_) if is_damaged => files.remove(|| Ok::<_, Error>(()))?,
+            Course::Build(_) => {}
         }
         let waiting =
             || context.observer.notice(&format!("waiting for another process that is writing the cache {name:?}"));
         let mut writer = files.writer(self.blueprint.table_bytes.unwrap_or(0), waiting)?;
         // Whoever held the lock may have built just what is needed.
         let reason = match self.judge(keeping, Saved::open(budget, name), first_version)? {
-            Verdict::Reuse(saved) => return self.reuse(&saved, saved.definition.stored.clone(), memory, context),
-            Verdict::Build(reason) => reason,
+            Course::Reuse(saved) => return self.reuse(&saved, saved.definition.stored.clone(), memory, context),
+            Course::Build(reason) => reason,
         };
         let started = SystemTime::now();
         let loading = self.loading(context);
@@ -110,6 +110,19 @@ impl Cache {
         )?;
         let remark =
             reason.map_or(format!("saved as {name:?}"), |reason| format!("{name:?} was rebuilt because {reason}"));
+        // A prepared lookup lives long, so its own copy of the pages should give way to the one that processes share.
+        if self.is_prepared() {
+            let saved = Saved::open_existing(budget, name)?;
+            if strategy::maps(&budget.tuning, saved.snapshot.mapped_bytes(), store.memory_bytes()).choice {
+                let mapped = self.reuse(&saved, saved.definition.stored.clone(), store.into_memory(), context)?;
+                return Ok(Opened {
+                    usage: CacheUse::Built,
+                    remark: Some(remark),
+                    was_sorted_here: was_sorting,
+                    ..mapped
+                });
+            }
+        }
         let index = Arc::new(SharedStore::new(store, budget.threads));
         Ok(Opened { remark: Some(remark), ..self.built(index, &loading, was_sorting) })
     }

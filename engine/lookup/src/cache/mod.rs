@@ -7,6 +7,7 @@ mod kept;
 mod layout;
 mod saved;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -175,7 +176,14 @@ impl Cache {
             }
             Ok(Opened { seconds: started.elapsed().as_secs_f64(), ..opened })
         };
-        self.opened.get_or_init(open).as_ref().map_err(Error::clone)
+        let counted = || {
+            let builds = &context.observer.gauges.builds;
+            builds.fetch_add(1, Relaxed);
+            let opened = open();
+            builds.fetch_sub(1, Relaxed);
+            opened
+        };
+        self.opened.get_or_init(counted).as_ref().map_err(Error::clone)
     }
 
     pub fn config(&self, memory: &Reservation, tuning: &Tuning) -> Result<Config> {

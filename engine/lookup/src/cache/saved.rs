@@ -79,10 +79,10 @@ impl Definition {
 
     /// The first edition took JSON's numbers for floats, and so rounded keys. The rows still have every digit.
     fn migrate(&mut self) {
-        let is_from_database = !self.provenance.reading.is_empty()
-            && !(self.provenance.reading.contains("\"table\":null")
-                && self.provenance.reading.contains("\"sql\":null"));
-        if self.typing_edition > 0 || is_from_database {
+        let reading = &self.provenance.reading;
+        let is_from_file =
+            reading.is_empty() || (reading.contains("\"table\":null") && reading.contains("\"sql\":null"));
+        if self.typing_edition > 0 || !is_from_file {
             return;
         }
         for field in &mut self.fields {

@@ -66,7 +66,7 @@ pub fn build(build: &CacheBuild, observer: &Observer) -> Result<Stats> {
 
 fn build_cache(job: &Job, lookup: &Lookup, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
-    let (_work, budget) = Engine::sole(&job.tuning)?.start(&observer.cancel)?;
+    let (_work, budget) = Engine::sole(&job.tuning)?.start(observer)?;
     let mut catalog = Catalog::new(&budget, &job.read);
     let (binding, _) = Binding::plan(&mut catalog, lookup, None, Usage::Connected { source_rows: None })?;
     catalog.check_types_were_used()?;

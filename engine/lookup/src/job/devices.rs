@@ -24,7 +24,13 @@ pub fn device_of(sysfs: &Path, path: &Path) -> Option<PathBuf> {
     folder(existing.metadata().ok()?.dev()).or_else(by_mount)
 }
 
+/// The file behind a loop device.
+pub fn backing_file(device: &Path) -> Option<PathBuf> {
+    Some(std::fs::read_to_string(device.join("loop/backing_file")).ok()?.trim_end().into())
+}
+
 /// The names of the physical disks under a device, through partitions, device-mapper, RAID and loop devices.
+/// A loop device whose file is on no disk counts as one itself.
 pub fn physical_disks(sysfs: &Path, device: &Path) -> BTreeSet<String> {
     let (mut disks, mut seen, mut pending) = (BTreeSet::new(), BTreeSet::new(), vec![device.to_owned()]);
     while let Some(device) = pending.pop() {
@@ -34,8 +40,8 @@ pub fn physical_disks(sysfs: &Path, device: &Path) -> BTreeSet<String> {
             continue;
         } else if device.join("partition").exists() {
             pending.extend(device.parent().map(Path::to_owned));
-        } else if let Ok(file) = std::fs::read_to_string(device.join("loop/backing_file")) {
-            pending.extend(device_of(sysfs, Path::new(file.trim_end())));
+        } else if let Some(under) = backing_file(&device).and_then(|file| device_of(sysfs, &file)) {
+            pending.push(under);
         } else if below.is_empty() {
             disks.extend(device.file_name().map(|name| name.to_string_lossy().into_owned()));
         }

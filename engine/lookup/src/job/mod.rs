@@ -107,8 +107,17 @@ impl Job {
     }
 
     /// Hands the rows over in order, as at least one batch. An error from `consume` ends the run.
-    pub fn stream(&self, mut consume: impl FnMut(RecordBatch) -> Result<()> + Send) -> Result<Stats> {
-        run::run(None, self, Some(&mut consume), &Observer::default())
+    pub fn stream(&self, consume: impl FnMut(RecordBatch) -> Result<()> + Send) -> Result<Stats> {
+        self.stream_observed(&Observer::default(), consume)
+    }
+
+    /// The same, for a run that is to be watched or cancelled.
+    pub fn stream_observed(
+        &self,
+        observer: &Observer,
+        mut consume: impl FnMut(RecordBatch) -> Result<()> + Send,
+    ) -> Result<Stats> {
+        run::run(None, self, Some(&mut consume), observer)
     }
 
     /// All the rows at once, in memory that the budget does not cover.
@@ -135,7 +144,7 @@ impl Engine {
         observer: &Observer,
         mut consume: impl FnMut(RecordBatch) -> Result<()> + Send,
     ) -> Result<Stats> {
-        run::run(Some(self), job, Some(&mut consume), observer)
+        run::run(Some(self), job, Some(&mut |batch| crate::engine::consuming(|| consume(batch))), observer)
     }
 }
 

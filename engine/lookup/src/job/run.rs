@@ -17,7 +17,7 @@ use crate::convert::Checks;
 use crate::databases::DatabaseTable;
 use crate::dimension::RunIdentity;
 use crate::engine::Engine;
-use crate::error::Doing;
+
 use crate::flow::Context;
 use crate::input::Input;
 use crate::lookup::LookupStep;
@@ -28,17 +28,14 @@ use crate::source::Reader;
 use crate::stats::buckets;
 use crate::{Observer, Result, Stats, output, strategy};
 
-/// Deeply nested expressions need more stack than a thread has by default.
-const PLANNING_STACK_BYTES: usize = 64 << 20;
-
 /// The figures so far, which a failure reports too.
-struct Progress {
+struct SoFar {
     stats: Stats,
     started: Instant,
     phase_started: Instant,
 }
 
-impl Progress {
+impl SoFar {
     fn end_phase(&mut self, name: &str) {
         let started = std::mem::replace(&mut self.phase_started, Instant::now());
         self.stats.phase_seconds.insert(name.into(), started.elapsed().as_secs_f64());
@@ -56,16 +53,14 @@ pub fn run(engine: Option<&Engine>, job: &Job, consumer: Option<Consumer>, obser
     conflicts::check(job, observer, consumer.is_none())?;
     let start = || {
         strategy::store_config(&job.tuning, 0, 1)?;
-        engine
-            .map_or_else(|| Engine::sole(&job.tuning), |shared| Ok(shared.for_job(&job.tuning)))?
-            .start(&observer.cancel)
+        engine.map_or_else(|| Engine::sole(&job.tuning), |shared| Ok(shared.for_job(&job.tuning)))?.start(observer)
     };
     let (_work, budget) = start().inspect_err(|error| observer.failed(Stats::default(), error))?;
-    let mut progress = Progress { stats: Stats::default(), started, phase_started: started };
-    let steps = execute(job, consumer, &budget, observer, &mut progress)
-        .map_err(|error| observer.explained(error))
-        .inspect_err(|error| observer.failed(progress.completed(&budget), error))?;
-    let stats = progress.completed(&budget);
+    let mut so_far = SoFar { stats: Stats::default(), started, phase_started: started };
+    let steps = execute(job, consumer, &budget, observer, &mut so_far)
+        .map_err(|error| budget.with_advice(observer.explained(error)))
+        .inspect_err(|error| observer.failed(so_far.completed(&budget), error))?;
+    let stats = so_far.completed(&budget);
     observer.on_done.iter().try_for_each(|report| report(&stats))?;
     forget_run(&steps)?;
     Ok(stats)
@@ -85,11 +80,7 @@ fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Re
         let planner = Planner::plan(job, budget, &source, observer)?;
         Ok((source, planner))
     };
-    std::thread::scope(|scope| {
-        let builder = std::thread::Builder::new().stack_size(PLANNING_STACK_BYTES);
-        let thread = builder.spawn_scoped(scope, plan).doing("start", "a thread")?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    crate::workers::on_deep_stack(plan)
 }
 
 /// Returns the upserts, which still hold the locks of their caches.
@@ -98,7 +89,7 @@ fn execute(
     consumer: Option<Consumer>,
     budget: &Budget,
     observer: &Observer,
-    progress: &mut Progress,
+    so_far: &mut SoFar,
 ) -> Result<Vec<PipelineStep>> {
     let identity = run_identity(job);
     let (source, planner) = plan(job, budget, observer)?;
@@ -110,7 +101,7 @@ fn execute(
     let Planned { mut steps, calls, checks, caches, shares, databases, _prepared } = planner.finish()?;
     observer.expected_source_rows.store(source.rows.unwrap_or(0), Relaxed);
     let context = &Context::new(budget, observer, source.origin.clone(), source.rows);
-    progress.end_phase("plan");
+    so_far.end_phase("plan");
     let run = Run {
         report: Report { job, steps: &steps, calls: &calls, context },
         destinations: Destinations { steps: &steps, output: &*sink, context },
@@ -119,8 +110,8 @@ fn execute(
         databases: &databases,
         sink_bytes_per_row,
     };
-    let outcome = run.all(source, identity, shares, progress);
-    progress.stats.notes = context.notes();
+    let outcome = run.all(source, identity, shares, so_far);
+    so_far.stats.notes = context.notes();
     outcome?;
     steps.retain(|step| matches!(step, PipelineStep::Upsert(_)));
     Ok(steps)
@@ -142,7 +133,7 @@ impl Run<'_> {
         source: Reader,
         identity: Option<RunIdentity>,
         shares: Vec<Reservation>,
-        progress: &mut Progress,
+        so_far: &mut SoFar,
     ) -> Result<()> {
         let destinations = &self.destinations;
         for step in destinations.upserts() {
@@ -152,20 +143,20 @@ impl Run<'_> {
         if has_landed && identity.is_some_and(|identity| identity.covers_inputs) {
             drop(source);
             destinations.complete(shares.into_iter().map(Some).collect())?;
-            progress.stats.lookups = destinations.upserts().map(|step| step.stats()).collect();
+            so_far.stats.lookups = destinations.upserts().map(|step| step.stats()).collect();
         } else {
             for (step, memory) in destinations.upserts().zip(shares) {
                 step.open(memory, destinations.context)?;
             }
-            self.pass(source, progress)?;
-            self.commit(&mut progress.stats)?;
+            self.pass(source, so_far)?;
+            self.commit(&mut so_far.stats)?;
         }
         destinations.settle()?;
-        progress.end_phase("finish");
+        so_far.end_phase("finish");
         Ok(())
     }
 
-    fn pass(&self, source: Reader, progress: &mut Progress) -> Result<()> {
+    fn pass(&self, source: Reader, so_far: &mut SoFar) -> Result<()> {
         let Report { steps, calls, context, .. } = self.report;
         let sink = self.destinations.output;
         let pipeline = Pipeline {
@@ -179,8 +170,8 @@ impl Run<'_> {
         };
         let outcome = with_prebuilding(self.caches, context, || pipeline.pass(source.all_columns()?));
         context.note_skipped_lines(&context.origin);
-        progress.end_phase("probe");
-        let stats = &mut progress.stats;
+        so_far.end_phase("probe");
+        let stats = &mut so_far.stats;
         stats.rows_in = context.observer.source_rows.load(Relaxed);
         stats.rows_out = pipeline.rows_out.into_inner();
         let reasons = |step: &LookupStep| if outcome.is_ok() { step.miss_reasons() } else { Ok(Vec::new()) };

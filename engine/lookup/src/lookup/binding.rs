@@ -58,7 +58,6 @@ impl Binding {
     }
 
     /// Adds the lookup's table to a catalog. Without a source, the table is its own.
-
     pub fn plan(catalog: &mut Catalog, lookup: &Lookup, source: Option<Side>, usage: Usage) -> Result<(Self, CacheId)> {
         let known = catalog.describe(lookup)?;
         let table = Side { fields: &known.fields, names: &FieldNames::new(&known.fields, &known.origin.name) };

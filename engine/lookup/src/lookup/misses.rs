@@ -17,7 +17,7 @@ use crate::value::{Spelling, Value};
 const MOST_KEYS: usize = 2048;
 const MOST_KEY_BYTES: usize = 256;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Misses {
     /// By encoded key: its count, and its text.
     keys: HashMap<Vec<u8>, (u64, String)>,
@@ -130,13 +130,15 @@ impl Misses {
             let wanted: HashSet<_> = sample.iter().map(|parts| changed(parts, normalise)).collect();
             let there: HashSet<_> =
                 known.iter().map(|parts| changed(parts, normalise)).filter(|parts| wanted.contains(parts)).collect();
-            let helped = sample
-                .iter()
-                .zip(&mut cured)
-                .filter(|(parts, cured)| **cured & included == 0 && there.contains(&changed(parts, normalise)));
-            match helped.map(|(_, cured)| *cured |= 1 << bit).count() {
-                0 => {}
-                count => reasons.push(format!("{count} of {} missing keys sampled would match {remedy}", sample.len())),
+            let mut helped = 0;
+            for (parts, cured) in sample.iter().zip(&mut cured) {
+                if *cured & included == 0 && there.contains(&changed(parts, normalise)) {
+                    *cured |= 1 << bit;
+                    helped += 1;
+                }
+            }
+            if helped > 0 {
+                reasons.push(format!("{helped} of {} missing keys sampled would match {remedy}", sample.len()));
             }
         }
         Ok(reasons)

@@ -229,8 +229,10 @@ impl LookupStep {
     /// Why a sample of the keys missed. Every probe must have been answered.
     pub fn miss_reasons(&self) -> Result<Vec<String>> {
         let cache = &*self.cache;
+        // A copy, so that probes can go on while the store is asked.
+        let misses = self.score.misses.lock().clone();
         match cache.if_open() {
-            Some(opened) => self.score.misses.lock().reasons(cache.layout(), &*opened.index),
+            Some(opened) => misses.reasons(cache.layout(), &*opened.index),
             None => Ok(Vec::new()),
         }
     }

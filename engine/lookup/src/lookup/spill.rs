@@ -101,7 +101,10 @@ impl Spilling {
             threads: budget.threads,
             users: step.cache.demand().lookups,
         })?;
-        Ok(pass.inspect(|_| drop(self.reason.set(reason))))
+        if pass.is_some() {
+            self.reason.get_or_init(|| reason);
+        }
+        Ok(pass)
     }
 
     /// Makes the pass, if any batch was set aside. The workers must have ended.

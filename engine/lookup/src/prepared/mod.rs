@@ -4,7 +4,6 @@ mod prober;
 mod version;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
@@ -52,13 +51,15 @@ struct Shared {
     schema: SchemaRef,
     score: Arc<Score>,
     current: Mutex<Current>,
-    refreshes_begun: AtomicU64,
 }
 
 struct Current {
     version: Arc<Version>,
     /// Which refresh made it. Of two at once, the one that began later has seen the later table.
     refresh: u64,
+    refreshes_begun: u64,
+    /// The table of the latest refresh that has begun and has not failed.
+    table: Table,
 }
 
 impl Engine {
@@ -78,23 +79,22 @@ impl Engine {
         let mut lookup = lookup.clone();
         lookup.options.mode = Mode::Cached;
         lookup.inherit_timezone(None);
+        let table = lookup.table.clone();
         let version = Version::build(self, lookup, source, observer)?.into();
-        let current = Mutex::new(Current { version, refresh: 0 });
+        let current = Mutex::new(Current { version, refresh: 0, refreshes_begun: 0, table });
         let schema = Arc::new(source.clone());
-        Ok(Prepared(Arc::new(Shared {
-            engine: self.clone(),
-            schema,
-            score: Arc::default(),
-            current,
-            refreshes_begun: 0.into(),
-        })))
+        Ok(Prepared(Arc::new(Shared { engine: self.clone(), schema, score: Arc::default(), current })))
     }
 }
 
 impl Prepared {
-    pub(crate) fn version(&self) -> Arc<Version> {
+    fn with_current<T>(&self, work: impl FnOnce(&mut Current) -> T) -> T {
         let _no_fork = NoFork::enter();
-        self.0.current.lock().version.clone()
+        work(&mut self.0.current.lock())
+    }
+
+    pub(crate) fn version(&self) -> Arc<Version> {
+        self.with_current(|current| current.version.clone())
     }
 
     /// The batch's rows in order, with the returned columns after their own. The result is not under the
@@ -119,24 +119,44 @@ impl Prepared {
     /// Reads the table again, or opens the latest version of a saved cache.
     ///
     /// Probes go on meanwhile, and each sees one version whole. Both versions need memory until the new one is ready.
-    /// If this fails, the old one stays.
+    /// If this fails, the old one stays. It fails if the returned columns would have other names or types.
     pub fn refresh(&self, observer: &Observer) -> Result<()> {
-        self.refresh_from(self.version().lookup.table.clone(), observer)
+        self.replace(None, observer)
     }
 
     /// The same from another table, such as new Arrow batches.
     pub fn refresh_from(&self, table: Table, observer: &Observer) -> Result<()> {
-        let refresh = self.0.refreshes_begun.fetch_add(1, Relaxed) + 1;
-        let lookup = Lookup { table, ..self.version().lookup.clone() };
-        let mut new =
-            Current { version: Version::build(&self.0.engine, lookup, &self.0.schema, observer)?.into(), refresh };
-        let _no_fork = NoFork::enter();
-        let mut current = self.0.current.lock();
-        if current.refresh < refresh {
-            // The old version is freed when `new` is, which is after the lock has been let go.
-            std::mem::swap(&mut *current, &mut new);
-        }
-        Ok(())
+        self.replace(Some(table), observer)
+    }
+
+    fn replace(&self, table: Option<Table>, observer: &Observer) -> Result<()> {
+        let (refresh, lookup, columns) = self.with_current(|current| {
+            current.refreshes_begun += 1;
+            if let Some(table) = table {
+                current.table = table;
+            }
+            let lookup = Lookup { table: current.table.clone(), ..current.version.lookup.clone() };
+            (current.refreshes_begun, lookup, current.version.returned_columns())
+        });
+        let built = Version::build(&self.0.engine, lookup, &self.0.schema, observer).and_then(|new| {
+            match new.returned_columns() {
+                own if own == columns => Ok(Arc::new(new)),
+                own => Err(usage!("the lookup returns {columns}, and would now return {own}; prepare a new one")),
+            }
+        });
+        // The version that is not wanted is freed here, after the lock has been let go.
+        self.with_current(|current| match built {
+            Ok(new) if current.refresh < refresh => {
+                current.refresh = refresh;
+                Ok(std::mem::replace(&mut current.version, new))
+            }
+            Err(error) if current.refreshes_begun == refresh => {
+                current.table = current.version.lookup.table.clone();
+                Err(error)
+            }
+            overtaken => overtaken,
+        })
+        .map(drop)
     }
 
     /// The rows that it has seen since it was prepared, and the state of its present cache.

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::prober::{KeyProber, Prober, returned_types};
 use crate::Result;
-use crate::budget::Budget;
+use crate::budget::{Budget, CANCEL_PAUSE};
 use crate::cache::{Cache, Catalog};
 use crate::engine::Engine;
 use crate::flow::Context;
@@ -22,6 +22,7 @@ use crate::origin::Origin;
 use crate::source::pieces_of;
 use crate::stats::LookupStats;
 use crate::types::{Field, FieldNames};
+use crate::workers::on_deep_stack;
 
 pub(super) const SOURCE: &str = "the batch";
 
@@ -35,6 +36,17 @@ pub struct Version {
     budget: Budget,
     seats: Mutex<Seats>,
     seat_freed: Condvar,
+    /// Last, so that the cache has gone before it does.
+    _trim: Trim,
+}
+
+/// Gives freed memory back to the kernel when it is dropped.
+struct Trim;
+
+impl Drop for Trim {
+    fn drop(&mut self) {
+        return_freed_memory();
+    }
 }
 
 /// The budget has working memory for so many threads. A further one waits for a seat.
@@ -71,7 +83,7 @@ pub(super) fn fields_of(schema: &Schema) -> Vec<Field> {
 
 impl Version {
     pub(super) fn build(engine: &Engine, lookup: Lookup, schema: &Schema, observer: &Observer) -> Result<Self> {
-        let (_work, budget) = engine.start(&observer.cancel)?;
+        let (_work, budget) = engine.start(observer)?;
         let source = fields_of(schema);
         let open = || {
             let general = ReadOptions::default();
@@ -85,16 +97,29 @@ impl Version {
             let returned = returned_types(&binding, &cache, opened, &lookup, &budget)?;
             Ok((cache, returned))
         };
-        let (cache, returned) = open().map_err(|error| observer.explained(error))?;
+        let (cache, returned) = on_deep_stack(open).map_err(|error| observer.explained(error))?;
         budget.disk.ignore_cancel();
         budget.release_holds();
         return_freed_memory();
         budget.ledger.give_back_the_rest();
-        let version =
-            Self { lookup, cache, source, returned, budget, seats: Mutex::default(), seat_freed: Condvar::new() };
+        let version = Self {
+            lookup,
+            cache,
+            source,
+            returned,
+            budget,
+            seats: Mutex::default(),
+            seat_freed: Condvar::new(),
+            _trim: Trim,
+        };
         // Whatever is wrong with the rest of the options should show now, and not at the first probe.
-        Prober::new(&version, &Arc::new(schema.clone()), &Arc::default())?;
+        on_deep_stack(|| Prober::new(&version, &Arc::new(schema.clone()), &Arc::default()))?;
         Ok(version)
+    }
+
+    /// The names and types of the returned columns.
+    pub(super) fn returned_columns(&self) -> String {
+        Vec::from_iter(self.returned.iter().map(|field| format!("{:?} ({})", field.name, field.data_type))).join(", ")
     }
 
     /// A seat may have been left in any state by a failure, so one that fails is emptied.
@@ -102,7 +127,8 @@ impl Version {
         let _no_fork = NoFork::enter();
         let mut seats = self.seats.lock();
         while seats.idle.is_empty() && seats.made == self.budget.threads {
-            self.seat_freed.wait(&mut seats);
+            observer.cancel.check()?;
+            self.seat_freed.wait_for(&mut seats, CANCEL_PAUSE);
         }
         let seat = seats.idle.pop().unwrap_or_else(|| {
             seats.made += 1;
@@ -129,7 +155,7 @@ impl Version {
                 let known = seat.probers.iter().position(|prober| prober.is_for(batch.schema_ref()));
                 if known.is_none() {
                     seat.probers.truncate(MOST_SCHEMAS - 1);
-                    seat.probers.insert(0, Prober::new(self, batch.schema_ref(), score)?);
+                    seat.probers.insert(0, on_deep_stack(|| Prober::new(self, batch.schema_ref(), score))?);
                 }
                 let prober = &seat.probers[known.unwrap_or(0)];
                 match piece {
@@ -159,7 +185,7 @@ impl Version {
     ) -> Result<T> {
         self.seated(&Observer::default(), |seat, context| match &mut seat.key_prober {
             Some(prober) => work(prober, context),
-            none => work(none.insert(KeyProber::new(self, score)?), context),
+            none => work(none.insert(on_deep_stack(|| KeyProber::new(self, score))?), context),
         })
     }
 }

@@ -39,6 +39,7 @@ fn pool_option(tuning: &Tuning) -> Option<&'static str> {
         ("--index-cache", tuning.index_cache.0.is_some()),
         ("--data-cache", tuning.data_cache.0.is_some()),
         ("--eviction", tuning.eviction.is_some()),
+        ("a page trace", tuning.page_listener.is_some()),
         ("--probe", matches!(tuning.probe, ProbeMethod::Row | ProbeMethod::Spill)),
     ];
     options.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
@@ -106,7 +107,7 @@ impl Chosen<Loading> {
 
 /// Whether a saved cache is mapped. `mapped_bytes` is what that takes, if its files go through the kernel's cache.
 pub fn maps(tuning: &Tuning, mapped_bytes: Option<usize>, memory_bytes: usize) -> Chosen<bool> {
-    let queue_option = tuning.queue_depth.0.map(|_| "--queue-depth");
+    let queue_option = tuning.queue_depth.0.map(|_| "--queue-depth").or(tuning.ring.first().map(|_| "--ring"));
     let option = pool_option(tuning).or(queue_option).or((tuning.io != Backend::Auto).then_some("--io"));
     let memory = ByteSize(memory_bytes as u64);
     match (option, mapped_bytes) {
@@ -132,6 +133,11 @@ pub fn store_config(tuning: &Tuning, table_bytes: u64, memory_bytes: usize) -> R
         data_pool_bytes: tuning.data_cache.0.map(|size| size.0),
         has_reach: false,
     })
+}
+
+/// `--memory`, as given or as it would be chosen now.
+pub fn limit_bytes(tuning: &Tuning) -> usize {
+    tuning.memory.0.map_or_else(|| Limit::of(tuning).map_or(Limit::LEAST_BYTES, |limit| limit.bytes), |size| size.0)
 }
 
 /// What a limit leaves for the caches of a job on text files, and the job's threads.

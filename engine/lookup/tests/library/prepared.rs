@@ -83,6 +83,9 @@ fn under_refreshes_each_probe_sees_one_edition_and_none_goes_back() {
         });
         std::fs::write(folder.path("t.csv"), "other\n1\n").unwrap();
         lookup.refresh(&Observer::default()).unwrap_err();
+        std::fs::write(folder.path("renamed.csv"), "k,w\n1,a\n").unwrap();
+        let renamed = lookup.refresh_from(Table::new(folder.path("renamed.csv")), &Observer::default());
+        assert!(renamed.unwrap_err().to_string().contains("prepare a new one"));
         assert_eq!(folder.probe_checked(&lookup, &mut fastrand::Rng::with_seed(9)), EDITIONS);
     }
 }
@@ -127,4 +130,14 @@ fn damage_under_a_mapped_cache_gives_an_error_and_no_wrong_row() {
     assert_eq!(mapped.probe(&all).unwrap_err().kind(), ErrorKind::DamagedCache);
     data.set_len(len / 4).unwrap();
     assert_eq!(mapped.probe(&all).unwrap_err().kind(), ErrorKind::DamagedCache);
+}
+
+#[test]
+fn an_expression_that_a_job_takes_is_taken_on_a_small_stack() {
+    let folder = Folder::with_rows(100);
+    let mut lookup = folder.lookup(None);
+    lookup.options.when = Some(format!("k{} > 101", " + 1".repeat(100)));
+    let engine = Engine::new(&folder.tuning(256)).unwrap();
+    let prepared = engine.prepare(&lookup, &keys([]).schema(), &Observer::default()).unwrap();
+    assert_eq!(prepared.probe(&keys([1, 2, 3])).unwrap()["v"].null_count(), 1);
 }

@@ -17,3 +17,14 @@ fn a_prepared_lookup_keeps_only_what_it_needs_until_it_is_dropped() {
     drop(lookups);
     assert_eq!(engine.free_bytes(), free_bytes);
 }
+
+#[test]
+fn a_consumer_that_wants_its_own_job_s_memory_gets_an_error_and_does_not_wait() {
+    let folder = Folder::with_rows(100);
+    let engine = Engine::new(&folder.tuning(64)).unwrap();
+    let mut job = lookaside::Job::new(lookaside::Table::new(folder.path("t.csv")));
+    job.tuning = folder.tuning(40);
+    let observer = &Observer::default();
+    let prepare = |_| engine.prepare(&folder.lookup(None), &keys([]).schema(), observer).map(drop);
+    assert_eq!(engine.stream(&job, observer, prepare).unwrap_err().kind(), ErrorKind::Memory);
+}

@@ -60,12 +60,12 @@ impl Folder {
     pub fn each_store(&self) -> Vec<(&'static str, Prepared)> {
         let roomy = self.tuning(512);
         let small_pools = Tuning { data_cache: Auto(Some(Size(256 << 10))), ..roomy.clone() };
-        drop(self.prepare(&roomy, Some("saved")));
+        let builder = self.prepare(&roomy, Some("saved"));
         vec![
             ("hashed", self.prepare(&roomy, None)),
             ("tree", self.prepare(&small_pools, None)),
             ("tree", self.prepare(&small_pools, Some("saved"))),
-            ("mapped", self.prepare(&roomy, Some("saved"))),
+            ("mapped", builder),
         ]
     }
 

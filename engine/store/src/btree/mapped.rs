@@ -11,14 +11,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
-use super::directory::{LazyDirectory, Tree};
 use super::index::Shape;
 use super::reader::Reader;
 use super::{SharedStore, Store};
 use crate::Result;
 use crate::bytes::Records;
 use crate::memory::Reservation;
-use crate::paging::Frames;
+
 use crate::paging::mapped::{CheckedPages, MappedFile};
 use crate::probe::{Found, Index, Probes, Scan, StoreStats};
 use crate::threads::NoFork;
@@ -50,7 +49,6 @@ struct View {
     stamps: [Stamp; 2],
     index: CheckedPages,
     data: CheckedPages,
-    directory: LazyDirectory,
 }
 
 pub struct MappedStore {
@@ -60,21 +58,15 @@ pub struct MappedStore {
     view: Mutex<Option<Arc<View>>>,
     /// The same version through small pools.
     copying: SharedStore,
-    /// For the mapped files, and then for a directory.
+    /// For the mapped files.
     memory: Mutex<Reservation>,
-    threads: usize,
 }
 
 impl MappedStore {
     /// Each of the pools of the store that copies.
     pub(crate) const POOL_BYTES: usize = 1 << 20;
 
-    pub(crate) fn new(
-        copying: Store,
-        [index, data]: [Arc<MappedFile>; 2],
-        memory: Reservation,
-        threads: usize,
-    ) -> Self {
+    pub(crate) fn new(copying: Store, [index, data]: [Arc<MappedFile>; 2], memory: Reservation) -> Self {
         let shape = copying.shape;
         Self {
             shape,
@@ -83,7 +75,6 @@ impl MappedStore {
             view: Mutex::default(),
             copying: SharedStore::new(copying, 1),
             memory: memory.into(),
-            threads,
         }
     }
 
@@ -98,26 +89,22 @@ impl MappedStore {
         if view.as_ref().is_none_or(|view| view.stamps != stamps) {
             *view = None;
             let (index, data) = (CheckedPages::none(&self.index)?, CheckedPages::none(&self.data)?);
-            *view = Some(Arc::new(View { stamps, index, data, directory: LazyDirectory::default() }));
+            *view = Some(Arc::new(View { stamps, index, data }));
         }
         Ok(view.clone())
     }
 
     /// `None` if the files changed meanwhile, in which case nothing that `read` did can be believed.
-    fn read<T>(&self, read: impl FnOnce(&View, Reader<&CheckedPages>) -> Result<T>) -> Result<Option<T>> {
+    fn read<T>(&self, read: impl FnOnce(Reader<&CheckedPages>) -> Result<T>) -> Result<Option<T>> {
         let _no_fork = NoFork::enter();
         let Some(view) = self.view()? else { return Ok(None) };
         let reader = Reader { shape: &self.shape, index: &view.index, data: &view.data };
         // A page that changes after its check may break what the check had shown.
-        let outcome = catch_unwind(AssertUnwindSafe(|| read(&view, reader)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| read(reader)));
         if self.stamps() != Some(view.stamps) {
             return Ok(None);
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(Some)
-    }
-
-    fn spare_bytes(&self) -> usize {
-        self.memory.lock().bytes().saturating_sub(self.index.len() + self.data.len())
     }
 }
 
@@ -131,29 +118,14 @@ impl Index for MappedStore {
     }
 
     fn probe(&self, probes: &Probes, window: usize, found: &mut Found) -> Result<()> {
-        let answered = self.read(|view, mut reader| {
-            let data = Frames::Mapped(&view.data);
-            let make = || {
-                view.index.check_all()?;
-                view.data.check_all()?;
-                Ok(Tree { shape: &self.shape, index: Frames::Mapped(&view.index), data }
-                    .directory(self.spare_bytes(), self.threads))
-            };
-            // A directory is a process's own, so only one that has asked for more than all the rows gets it.
-            let Some(directory) = view.directory.get(probes, window, self.shape.entries, make)? else {
-                return reader.probe_all(probes, window, found);
-            };
-            found.reset(probes.len());
-            directory.probe(data, probes, 0..probes.len(), found);
-            self.data.count_hits(found.rows.len());
-            Ok(())
-        })?;
+        // A directory would be quicker, but each process would have one of its own.
+        let answered = self.read(|mut reader| reader.probe_all(probes, window, found))?;
         answered.map_or_else(|| self.copying.probe(probes, window, found), Ok)
     }
 
     fn scan(&self, scan: &mut Scan, rows: &mut Records, byte_limit: usize) -> Result<()> {
         let mut advanced = scan.clone();
-        if self.read(|_, mut reader| reader.scan(&mut advanced, rows, byte_limit))?.is_none() {
+        if self.read(|mut reader| reader.scan(&mut advanced, rows, byte_limit))?.is_none() {
             return self.copying.scan(scan, rows, byte_limit);
         }
         *scan = advanced;
@@ -161,7 +133,7 @@ impl Index for MappedStore {
     }
 
     fn first_keys(&self, count: usize) -> Result<Records> {
-        self.read(|_, mut reader| reader.first_keys(count))?.map_or_else(|| self.copying.first_keys(count), Ok)
+        self.read(|mut reader| reader.first_keys(count))?.map_or_else(|| self.copying.first_keys(count), Ok)
     }
 
     fn fits(&self) -> bool {
@@ -169,8 +141,9 @@ impl Index for MappedStore {
     }
 
     fn release_spare_memory(&self) -> Result<()> {
-        let spare_bytes = self.spare_bytes().saturating_sub(LazyDirectory::most_bytes(&self.shape));
-        drop(self.memory.lock().split(spare_bytes));
+        let mut memory = self.memory.lock();
+        let spare_bytes = memory.bytes().saturating_sub(self.index.len() + self.data.len());
+        drop(memory.split(spare_bytes));
         Ok(())
     }
 

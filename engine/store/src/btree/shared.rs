@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::sweep::Sweep;
 use crate::Result;
 use crate::bytes::Records;
-use crate::paging::Frames;
+
 use crate::paging::pager::{Overlapping, PageFile, ReadHandle, Resident, Side};
 use crate::probe::{Answers, Found, Index, Pass, PassMethod, PassSettings, Passing, Probes, Scan, StoreStats};
 use crate::sort::{SortBuffer, Spool};
@@ -38,6 +38,24 @@ struct Handle {
     data: ReadHandle,
 }
 
+/// A handle that goes back to its store however its reads end.
+struct Lent<'a> {
+    owner: &'a SharedStore,
+    handle: Option<Handle>,
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        let mut handles = self.owner.handles.lock();
+        // After a panic it may still have reads in flight.
+        match self.handle.take().filter(|_| !std::thread::panicking()) {
+            Some(handle) => handles.idle.push(handle),
+            None => handles.made -= 1,
+        }
+        self.owner.handle_returned.notify_one();
+    }
+}
+
 #[derive(Default)]
 struct Handles {
     idle: Vec<Handle>,
@@ -48,12 +66,17 @@ impl Store {
     fn resident(&self) -> Option<Reader<'_, Resident<'_>>> {
         let reader =
             || Reader { shape: &self.shape, index: Resident::new(&self.index), data: Resident::new(&self.data) };
-        (self.index.is_resident() && self.data.is_resident()).then(reader)
+        (self.index.is_resident() && self.data.is_resident() && !self.is_traced()).then(reader)
+    }
+
+    /// A trace needs every reference, so the ways round the pools' policies are not taken.
+    fn is_traced(&self) -> bool {
+        self.disk.page_listener().is_some()
     }
 
     /// Once random reads have fetched half of a store that fits, reading the rest in order is the cheaper way.
     fn should_read_all(&self) -> bool {
-        self.fits() && self.data.stats().misses as usize * 2 > self.data.live_pages()
+        self.fits() && !self.is_traced() && self.data.stats().misses as usize * 2 > self.data.live_pages()
     }
 }
 
@@ -103,19 +126,17 @@ impl SharedStore {
         }
     }
 
-    fn read_overlapping(&self, read: impl FnOnce(Reader<Overlapping<State>>) -> Result<()>) -> Result<()> {
-        let mut handle = self.take_handle()?;
+    fn read_overlapping<T>(&self, read: impl FnOnce(Reader<Overlapping<State>>) -> Result<T>) -> Result<T> {
+        let mut lent = Lent { owner: self, handle: Some(self.take_handle()?) };
+        let handle = lent.handle.as_mut().expect("it was just lent");
         let shape = self.state.read().store.shape;
         let index = Side::<State> { get: |state| &state.store.index, get_mut: |state| &mut state.store.index };
         let data = Side::<State> { get: |state| &state.store.data, get_mut: |state| &mut state.store.data };
-        let outcome = read(Reader {
+        read(Reader {
             shape: &shape,
             index: Overlapping::new(&self.state, index, &mut handle.index),
             data: Overlapping::new(&self.state, data, &mut handle.data),
-        });
-        self.handles.lock().idle.push(handle);
-        self.handle_returned.notify_one();
-        outcome
+        })
     }
 }
 
@@ -133,11 +154,11 @@ impl Index for SharedStore {
         if let State { store, directory, .. } = &*self.state.read()
             && let Some(mut reader) = store.resident()
         {
-            let data = Frames::Pool(store.data.pool());
-            let tree = Tree { shape: &store.shape, index: Frames::Pool(store.index.pool()), data };
+            let data = store.data.pool();
+            let tree = Tree { shape: &store.shape, index: store.index.pool(), data };
             let due_after = store.shape.entries / Self::ROWS_PER_PROBE_FOR_DIRECTORY;
-            let make = || Ok(tree.directory(store.spare_bytes(), self.threads));
-            let Some(directory) = directory.get(probes, window, due_after, make)? else {
+            let make = || tree.directory(store.spare_bytes(), self.threads);
+            let Some(directory) = directory.get(probes, window, due_after, make) else {
                 return reader.probe_all(probes, window, found);
             };
             found.reset(probes.len());
@@ -162,7 +183,10 @@ impl Index for SharedStore {
 
     fn first_keys(&self, count: usize) -> Result<Records> {
         let _no_fork = NoFork::enter();
-        self.state.write().store.reader().first_keys(count)
+        if let Some(mut reader) = self.state.read().store.resident() {
+            return reader.first_keys(count);
+        }
+        self.read_overlapping(|mut reader| reader.first_keys(count))
     }
 
     fn fits(&self) -> bool {
@@ -170,7 +194,7 @@ impl Index for SharedStore {
         self.state.read().store.fits()
     }
 
-    /// It keeps room for a directory, and for each thread's reads. A store that has to evict is flushed, so that a
+    /// It keeps room for a directory, and for each thread's reads. A store that is partly on disk is flushed, so that a
     /// child of `fork` never writes to the file that it shares with its parent.
     fn release_spare_memory(&self) -> Result<()> {
         let mut state = self.state.write();
@@ -178,7 +202,11 @@ impl Index for SharedStore {
         let kept_bytes = LazyDirectory::most_bytes(&store.shape) + self.threads * Self::HANDLE_BYTES;
         let spare_bytes = store.spare_bytes().saturating_sub(kept_bytes + store.memory_bytes() / 64);
         drop(store.give_up(spare_bytes)?);
-        state.is_flushed = state.store.settle_for_readers()?;
+        if store.resident().is_none() {
+            store.index.flush()?;
+            store.data.flush()?;
+            state.is_flushed = true;
+        }
         Ok(())
     }
 
@@ -188,6 +216,7 @@ impl Index for SharedStore {
     }
 
     fn passing(&self) -> Passing {
+        let _no_fork = NoFork::enter();
         let has_room = self.state.read().store.memory_bytes() >= 2 * Store::LEAST_BYTES;
         if has_room { Passing::Possible } else { Passing::Impossible }
     }

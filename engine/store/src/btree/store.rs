@@ -71,7 +71,8 @@ impl Store {
     ) -> Result<Self> {
         let [index, data] = files.map(|file| PageFile::new(disk, file, config.page_size));
         let index = Pager::empty(index, config.page_size, config.eviction, node::is_valid);
-        let data = Pager::empty(data, config.page_size, config.eviction, data::page::is_valid);
+        let mut data = Pager::empty(data, config.page_size, config.eviction, data::page::is_valid);
+        data.trace(disk.page_listener());
         let shape = Shape { has_reach: config.has_reach, ..Shape::default() };
         let (disk, cursor, rows) = (disk.clone(), Cursor::default(), Default::default());
         let (tail, definition) = (None, None);

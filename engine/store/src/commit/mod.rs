@@ -171,7 +171,7 @@ impl Snapshot {
         let pool_bytes = Some(MappedStore::POOL_BYTES);
         let config = Config { index_pool_bytes: pool_bytes, data_pool_bytes: pool_bytes, ..config };
         let copying = self.store(config, memory.split(self.copying_bytes()))?;
-        Ok(Arc::new(MappedStore::new(copying, [index, data], memory, threads)))
+        Ok(Arc::new(MappedStore::new(copying, [index, data], memory)))
     }
 
     /// The version as a store. Its page size is its own, whatever `config` says.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 
-use super::{Backend, Direction, DiskFile, Driver, SimulatedDisk, Transfer, unnamed_file};
+use super::{Backend, Direction, DiskFile, Driver, RingFeature, SimulatedDisk, Transfer, unnamed_file};
 use crate::threads::Cancel;
 use crate::{Error, Result};
 
@@ -23,12 +23,31 @@ crate::choices! {
     }
 }
 
+/// Is told the number of each page that a pool is asked for, in the order in which its policy hears of them.
+#[derive(Clone)]
+pub struct PageListener(pub Arc<dyn Fn(u32) + Send + Sync>);
+
+impl PageListener {
+    pub(crate) fn tell(&self, page: u32) {
+        self.0(page);
+    }
+}
+
+impl std::fmt::Debug for PageListener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("PageListener")
+    }
+}
+
 #[derive(Clone)]
 pub struct DiskConfig {
     /// Where cache and spill files go. It is created, private to the user, when first needed.
     pub dir: PathBuf,
     pub backend: Backend,
     pub queue_depth: Option<usize>,
+    pub ring_features: Vec<RingFeature>,
+    /// For the data pools of the stores on this disk.
+    pub page_listener: Option<PageListener>,
     pub page_cache: PageCache,
     /// How much the kernel's cache can hold, for [`PageCache::Auto`].
     pub free_memory_bytes: u64,
@@ -44,6 +63,8 @@ impl DiskConfig {
             dir: dir.into(),
             backend: Backend::Auto,
             queue_depth: None,
+            ring_features: Vec::new(),
+            page_listener: None,
             page_cache: PageCache::Auto,
             free_memory_bytes: 0,
             cancel: Cancel::default(),
@@ -118,7 +139,7 @@ impl Disk {
 
     /// Why the I/O path that was wanted is not used.
     pub fn refusal(&self) -> Option<&str> {
-        self.0.refusal.get_or_init(self.0.config.backend.implementation().refusal).as_deref()
+        self.0.refusal.get_or_init(|| (self.0.config.backend.implementation().refusal)(&self.0.config)).as_deref()
     }
 
     /// The back end obtained.
@@ -133,6 +154,10 @@ impl Disk {
     pub fn queue_depth(&self) -> usize {
         let default = || self.backend().implementation().default_depth;
         self.0.config.queue_depth.unwrap_or_else(default).clamp(1, Self::MAX_QUEUE_DEPTH)
+    }
+
+    pub(crate) fn page_listener(&self) -> Option<&PageListener> {
+        self.0.config.page_listener.as_ref()
     }
 
     pub fn check_cancelled(&self) -> Result<()> {
@@ -178,7 +203,7 @@ impl Disk {
         };
         let mut file = DiskFile::real(file, path);
         file.closes_in_background = saved_bytes.is_none() && self.backend() == Backend::Uring;
-        let direct = wants_direct && file.bypass_page_cache();
+        let direct = wants_direct && config.backend.implementation().can_be_direct && file.bypass_page_cache();
         if config.page_cache == PageCache::Bypass && !direct {
             return Err(Error::NoDirectIo { folder: self.dir().into() });
         }
@@ -188,11 +213,12 @@ impl Disk {
         Ok(Arc::new(file))
     }
 
-    pub(super) fn driver(&self) -> Result<Box<dyn Driver>> {
+    pub(super) fn driver(&self, has_ring_features: bool) -> Result<Box<dyn Driver>> {
         if let Some(simulated) = self.simulated() {
             return Ok(Box::new(simulated.driver()));
         }
-        let open = |backend: Backend| (backend.implementation().open)(self.queue_depth());
+        let features = if has_ring_features { &self.0.config.ring_features[..] } else { &[] };
+        let open = |backend: Backend| (backend.implementation().open)(self.queue_depth(), features);
         let opened = match open(self.backend()) {
             // Out of descriptors or locked memory; pread needs neither.
             Err(_) if self.0.config.backend == Backend::Auto => open(Backend::Pread),

@@ -2,6 +2,7 @@
 
 mod disk;
 mod file;
+mod mmap;
 mod pread;
 mod simulated;
 mod unnamed;
@@ -11,10 +12,11 @@ mod write_behind;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use disk::{Disk, DiskConfig, IoStats, PageCache};
+pub use disk::{Disk, DiskConfig, IoStats, PageCache, PageListener};
 pub(crate) use file::{ALIGNMENT, DiskFile};
 pub use simulated::{Faults, SimulatedDisk};
 pub use unnamed::{link_unnamed, unnamed_file};
+pub use uring::{REGISTERED_BYTES, RingFeature};
 pub(crate) use write_behind::WriteBehind;
 
 use crate::memory::Buffer;
@@ -30,6 +32,8 @@ crate::choices! {
         Uring("uring") => uring::PATH,
         /// Blocking calls, on one thread per request in flight
         Pread("pread") => pread::PATH,
+        /// Page faults on a mapping, through the kernel's cache
+        Mmap("mmap") => mmap::PATH,
     }
 }
 
@@ -38,10 +42,14 @@ pub(crate) struct IoPath {
     /// For messages.
     name: &'static str,
     default_depth: usize,
+    /// Whether its reads can bypass the kernel's cache.
+    can_be_direct: bool,
     /// Why it cannot be used here, if it cannot.
-    refusal: fn() -> Option<String>,
-    open: fn(depth: usize) -> std::io::Result<Box<dyn Driver>>,
+    refusal: fn(&DiskConfig) -> Option<String>,
+    open: Open,
 }
+
+type Open = fn(depth: usize, &[RingFeature]) -> std::io::Result<Box<dyn Driver>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -71,6 +79,11 @@ impl Transfer {
         Self { tag, ..self }
     }
 
+    /// Its bytes in the file.
+    fn range(&self) -> std::ops::Range<usize> {
+        self.offset as usize..self.offset as usize + self.len
+    }
+
     /// Does the transfer on this thread.
     fn perform(mut self) -> Completion {
         let outcome = match self.direction {
@@ -97,13 +110,21 @@ pub(crate) struct Queue {
     disk: Disk,
     driver: Option<Box<dyn Driver>>,
     in_flight: usize,
+    has_ring_features: bool,
     /// That of the process which made the driver.
     generation: usize,
 }
 
 impl Queue {
     pub fn new(disk: &Disk) -> Self {
-        Self { disk: disk.clone(), driver: None, in_flight: 0, generation: generation() }
+        Self { disk: disk.clone(), driver: None, in_flight: 0, has_ring_features: false, generation: generation() }
+    }
+
+    /// One with the disk's ring features. It is only for reads, and a thread must reap all that it submits.
+    pub fn for_page_reads(disk: &Disk) -> Self {
+        let mut queue = Self::new(disk);
+        queue.has_ring_features = true;
+        queue
     }
 
     /// A child of `fork` shares its parent's ring, and lacks its threads, so it must not even close the driver.
@@ -133,7 +154,7 @@ impl Queue {
         }
         let driver = match &mut self.driver {
             Some(driver) => driver,
-            None => self.driver.insert(self.disk.driver()?),
+            None => self.driver.insert(self.disk.driver(self.has_ring_features)?),
         };
         driver.submit(transfer);
         self.in_flight += 1;

@@ -5,8 +5,13 @@ use crossbeam::channel::{Receiver, Sender, unbounded};
 
 use super::{Completion, Driver, IoPath, Transfer};
 
-pub const PATH: IoPath =
-    IoPath { name: "pread", default_depth: 16, refusal: || None, open: |depth| Ok(Box::new(Pread::new(depth))) };
+pub const PATH: IoPath = IoPath {
+    name: "pread",
+    default_depth: 16,
+    can_be_direct: true,
+    refusal: |_| None,
+    open: |depth, _| Ok(Box::new(Pread::new(depth))),
+};
 
 /// Blocking calls. A lone transfer runs on the caller's thread; several are handed to a thread each.
 pub struct Pread {

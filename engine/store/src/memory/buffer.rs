@@ -118,6 +118,16 @@ impl Buffer {
         unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.len as usize / size_of::<AtomicU64>()) }
     }
 
+    /// For a buffer of which the kernel may be writing other parts, so that no reference to the whole may be made.
+    pub fn address_at(&self, offset: usize) -> *mut u8 {
+        assert!(offset < self.len as usize);
+        self.start.as_ptr().wrapping_add(offset)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
     fn address(&self) -> usize {
         self.start.as_ptr() as usize
     }

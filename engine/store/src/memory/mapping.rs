@@ -44,6 +44,15 @@ impl Mapping {
         self.advise(range, Advice::LinuxPopulateRead)
     }
 
+    /// Takes a range out of the resident set, with the neighbours that a fault on it may have brought along.
+    pub fn release_around(&self, range: Range<usize>) -> io::Result<()> {
+        const REACH_BYTES: usize = 2 << 20;
+        self.advise(
+            range.start.saturating_sub(REACH_BYTES)..self.len.min(range.end + REACH_BYTES),
+            Advice::LinuxDontNeed,
+        )
+    }
+
     /// Starts reading a range, without waiting for it.
     pub fn read_ahead(&self, range: Range<usize>) {
         /// The kernel reads no more than the device's read-ahead for one call, and this is the usual least.

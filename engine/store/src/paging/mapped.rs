@@ -50,7 +50,7 @@ impl MappedFile {
         self.mapping.bytes().len()
     }
 
-    pub fn count_hits(&self, hits: usize) {
+    fn count_hits(&self, hits: usize) {
         self.hits.fetch_add(hits as u64, Relaxed);
     }
 
@@ -59,7 +59,14 @@ impl MappedFile {
         let (page_bytes, misses) = (self.page_size.bytes() as u64, self.checks.load(Relaxed));
         let bytes = u64::from(self.root.live_pages) * page_bytes;
         let hits = self.hits.load(Relaxed).saturating_sub(misses);
-        PoolStats { bytes, pool_bytes: bytes.min(misses * page_bytes), hits, misses, evictions: 0 }
+        PoolStats {
+            bytes,
+            pool_bytes: bytes.min(misses * page_bytes),
+            capacity_bytes: bytes,
+            hits,
+            misses,
+            evictions: 0,
+        }
     }
 
     #[inline]
@@ -120,21 +127,13 @@ impl CheckedPages {
 
     /// The place of a page that has been checked.
     #[inline]
-    pub fn place(&self, page: PageId) -> Option<Place> {
+    fn place(&self, page: PageId) -> Option<Place> {
         Some(self.places.get(page.index())?.load(Relaxed)).filter(|&place| place != 0)
     }
 
     #[inline]
-    pub fn bytes(&self, place: Place) -> &[u8] {
+    fn bytes(&self, place: Place) -> &[u8] {
         &self.file.mapping.bytes()[self.file.range(place)]
-    }
-
-    /// Checks every live page.
-    pub fn check_all(&self) -> Result<()> {
-        let unchecked = (0..self.file.root.ids).map(PageId).filter(|&page| self.place(page).is_none());
-        let mut entries = self.entries(unchecked)?;
-        entries.retain(|(entry, _)| entry.place != 0);
-        self.check(entries)
     }
 
     fn entries(&self, pages: impl Iterator<Item = PageId>) -> Result<Vec<(Entry, PageId)>> {
@@ -166,6 +165,7 @@ impl CheckedPages {
     /// a quarter of its pages have been wanted.
     fn bring_in(&self, pages: &[(Entry, PageId)]) -> Result<bool> {
         const SAMPLE: usize = 8;
+        const STRETCHES_PER_BATCH: usize = 12;
         let (file, stretches) = (&self.file, self.file.len().div_ceil(STRETCH_BYTES));
         if self.stretches_done.load(Relaxed) == stretches {
             return Ok(true);
@@ -176,14 +176,17 @@ impl CheckedPages {
         if wanted * (if is_cached { 64 } else { 4 }) > file.root.live_pages as usize && wanted > SAMPLE {
             let stretch = |number: usize| number * STRETCH_BYTES..file.len().min((number + 1) * STRETCH_BYTES);
             let next = || Some(self.stretches_begun.fetch_add(1, Relaxed)).filter(|&number| number < stretches);
-            for range in std::iter::from_fn(next).map(stretch) {
+            // A batch reads only so much from the disk, so that work can be cancelled between batches.
+            let most = if is_cached { stretches } else { STRETCHES_PER_BATCH };
+            for range in std::iter::from_fn(next).take(most).map(stretch) {
                 if !file.mapping.is_cached(range.clone()) {
                     file.mapping.read_ahead(range.clone());
                 }
                 file.populate(range)?;
                 self.stretches_done.fetch_add(1, Relaxed);
             }
-        } else if !is_cached {
+        }
+        if !is_cached {
             for (entry, _) in pages {
                 file.mapping.read_ahead(file.range(entry.place));
             }

@@ -1,6 +1,5 @@
 //! A file of checked pages, and the pool that holds some of them in memory.
 
-mod frames;
 pub(crate) mod mapped;
 mod page;
 pub(crate) mod pager;
@@ -8,7 +7,6 @@ pub(crate) mod pool;
 pub(crate) mod space;
 pub(crate) mod table;
 
-pub(crate) use frames::Frames;
 pub use page::PageSize;
 pub(crate) use page::{PageId, RowId};
 pub use pool::{Eviction, PoolStats};

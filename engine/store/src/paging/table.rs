@@ -39,6 +39,7 @@ pub trait TableFile: TableReader {
 }
 
 /// A page of the table that must be read before it can say where another lies.
+#[derive(Clone, Copy)]
 pub struct Unread {
     chunk: usize,
     pub stored: Entry,

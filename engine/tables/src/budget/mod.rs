@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 pub use limit::{Limit, Workers};
 use lookaside_store::btree::Store;
-use lookaside_store::io::{Disk, DiskConfig};
+use lookaside_store::io::{Backend, Disk, DiskConfig, REGISTERED_BYTES, RingFeature};
 use lookaside_store::memory::{Ledger, Reservation};
 use lookaside_store::threads::Cancel;
 
@@ -50,7 +50,8 @@ impl Portion {
         if self.row_bytes >= MOST_ROW_BYTES {
             return self.row_too_long(place);
         }
-        let [grown, needed] = [bytes, bytes.div_ceil(3) * self.memory_per_row_byte].map(|bytes| ByteSize(bytes as u64));
+        let needed_bytes = (bytes.div_ceil(3) * self.memory_per_row_byte).next_multiple_of(MIB);
+        let [grown, needed] = [bytes, needed_bytes].map(|bytes| ByteSize(bytes as u64));
         failed!(Limit, "{place}: the row grows to {grown}, which needs a --memory of {needed}")
     }
 
@@ -87,12 +88,23 @@ impl Budget {
         let limit_bytes = memory.bytes() + Limit::PROGRAM_BYTES;
         let Workers { threads, portion, bytes, .. } = Workers::under(limit_bytes, tuning);
         let ledger = Ledger::within(memory);
-        let held = ledger.reserve(bytes, "the threads")?;
+        let mut held = ledger.reserve(bytes, "the threads")?;
+        if tuning.ring.contains(&RingFeature::Buffers) {
+            // A store reads two files, itself and on each thread.
+            held.merge(ledger.reserve(2 * (1 + threads) * REGISTERED_BYTES, "registered buffers")?);
+        }
+        let backend = match tuning.io {
+            any if tuning.ring.is_empty() => any,
+            Backend::Auto | Backend::Uring => Backend::Uring,
+            _ => return Err(usage!("--ring is for --io uring")),
+        };
         if tuning.queue_depth.0.is_some_and(|depth| depth.get() > Disk::MAX_QUEUE_DEPTH) {
             return Err(usage!("--queue-depth is at most {}", Disk::MAX_QUEUE_DEPTH));
         }
         let disk = Disk::open(DiskConfig {
-            backend: tuning.io,
+            backend,
+            ring_features: tuning.ring.clone(),
+            page_listener: tuning.page_listener.clone(),
             queue_depth: tuning.queue_depth.0.map(usize::from).or((tuning.probe == ProbeMethod::Row).then_some(1)),
             page_cache: tuning.page_cache,
             free_memory_bytes: limit.available_bytes as u64 / 2,
@@ -140,29 +152,18 @@ impl Budget {
         4 * self.portion.bytes
     }
 
-    /// Divides what is left among stores of these estimated sizes: small ones get enough, large ones equal shares.
+    /// Divides what is left among stores of these estimated sizes.
     pub fn divide(&self, table_bytes: &[Option<u64>]) -> Result<Vec<Reservation>> {
-        let fixed: usize =
-            [self.tuning.index_cache.0, self.tuning.data_cache.0].iter().flatten().map(|size| size.0).sum();
-        let least =
-            (Store::LEAST_BYTES + 2 * MIB).max(Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32));
-        drop(self.ledger.reserve(least.saturating_mul(table_bytes.len()), "the caches")?);
-        let need = |store: usize| {
-            table_bytes[store]
-                .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least + 48 * MIB))
-        };
-        let mut order: Vec<_> = (0..table_bytes.len()).collect();
-        order.sort_by_key(|&store| need(store));
-        let mut shares = Vec::new();
-        for (done, &store) in order.iter().enumerate() {
-            let equal = self.ledger.left() / (order.len() - done);
-            let modest = table_bytes[store]
-                .map_or(equal, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least).max(equal / 4));
-            let bytes = if done + 1 == order.len() { equal } else { equal.min(need(store)).min(modest) };
-            shares.push((store, self.ledger.reserve(bytes, "a cache")?));
-        }
-        shares.sort_by_key(|share| share.0);
-        Ok(shares.into_iter().map(|share| share.1).collect())
+        drop(self.ledger.reserve(least_share(&self.tuning).saturating_mul(table_bytes.len()), "the caches")?);
+        let shares = shares(&self.tuning, self.ledger.left(), table_bytes);
+        shares.into_iter().map(|bytes| Ok(self.ledger.reserve(bytes, "a cache")?)).collect()
+    }
+
+    /// A want of memory may come of the threads that were asked for.
+    pub fn with_advice(&self, error: crate::Error) -> crate::Error {
+        let usual_threads = Workers::under(self.limit_bytes, &Tuning::default()).threads;
+        let is_theirs = error.kind() == crate::error::ErrorKind::Memory && self.threads > usual_threads;
+        if is_theirs { failed!(Memory, "{error}, or lower --threads") } else { error }
     }
 
     /// A file in the cache folder that has no name.
@@ -177,6 +178,29 @@ impl Budget {
             .map(|_| &self.disk)
             .ok_or_else(|| usage!("there is no home folder to keep caches in; give --cache-dir"))
     }
+}
+
+fn least_share(tuning: &Tuning) -> usize {
+    let fixed: usize = [tuning.index_cache.0, tuning.data_cache.0].iter().flatten().map(|size| size.0).sum();
+    (Store::LEAST_BYTES + 2 * MIB).max(Store::LEAST_BYTES.saturating_add(fixed).saturating_add(fixed / 32))
+}
+
+/// Divides memory among stores of these estimated sizes: small ones get enough, and large ones equal shares.
+pub fn shares(tuning: &Tuning, mut left_bytes: usize, table_bytes: &[Option<u64>]) -> Vec<usize> {
+    let enough = |store: usize| {
+        table_bytes[store]
+            .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(3).saturating_add(least_share(tuning)))
+    };
+    let mut order: Vec<_> = (0..table_bytes.len()).collect();
+    order.sort_by_key(|&store| enough(store));
+    let mut shares = vec![0; order.len()];
+    for (done, &store) in order.iter().enumerate() {
+        let equal = left_bytes / (order.len() - done);
+        let ample = (equal / 4).clamp(enough(store), enough(store).saturating_add(48 * MIB));
+        shares[store] = if done + 1 == order.len() { equal } else { equal.min(ample) };
+        left_bytes -= shares[store];
+    }
+    shares
 }
 
 fn cache_dir(tuning: &Tuning) -> Option<PathBuf> {

@@ -6,6 +6,7 @@
 mod head;
 mod reaches;
 
+use crate::paging::pool::Pool;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,21 +14,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use head::Head;
 use reaches::Reaches;
 
-use crate::Result;
 use crate::btree::data;
 use crate::btree::data::Cell;
 use crate::btree::index::Shape;
 use crate::btree::index::node::Node;
 use crate::bytes::common_prefix;
 use crate::memory::{Buffer, idle_block_bytes, prefetch, release_idle_blocks};
+use crate::paging::PageId;
 use crate::paging::pager::GROUP;
-use crate::paging::{Frames, PageId};
 use crate::probe::{Found, Probes, TOO_MUCH};
 use crate::threads::in_parallel;
 
 pub trait Directory: Send + Sync {
     /// Probes with a reach go in reverse, or have no limit. `data` has not changed since the directory was made.
-    fn probe(&self, data: Frames, probes: &Probes, range: Range<usize>, found: &mut Found);
+    fn probe(&self, data: &Pool, probes: &Probes, range: Range<usize>, found: &mut Found);
 }
 
 /// A directory that is made once enough probes have come to pay for it.
@@ -51,16 +51,14 @@ impl LazyDirectory {
         probes: &Probes,
         window: usize,
         due_after: u64,
-        make: impl FnOnce() -> Result<Option<Box<dyn Directory>>>,
-    ) -> Result<Option<&dyn Directory>> {
+        make: impl FnOnce() -> Option<Box<dyn Directory>>,
+    ) -> Option<&dyn Directory> {
         // It searches intervals from the end, which is the long way to the first of many.
         let suits = window > 1 && (probes.reaches.is_empty() || probes.reverse || probes.limit == usize::MAX);
         if !suits || self.probes.fetch_add(probes.len() as u64, Relaxed) + probes.len() as u64 <= due_after {
-            return Ok(None);
+            return None;
         }
-        let mut outcome = Ok(());
-        let made = self.made.get_or_init(|| make().map_err(|error| outcome = Err(error)).ok().flatten());
-        outcome.map(|()| made.as_deref())
+        self.made.get_or_init(make).as_deref()
     }
 }
 
@@ -68,8 +66,8 @@ impl LazyDirectory {
 #[derive(Clone, Copy)]
 pub struct Tree<'a> {
     pub shape: &'a Shape,
-    pub index: Frames<'a>,
-    pub data: Frames<'a>,
+    pub index: &'a Pool,
+    pub data: &'a Pool,
 }
 
 impl Tree<'_> {
@@ -162,7 +160,7 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
         Some(Box::new(Self { prefix: prefix.into(), entries, levels, addresses, reaches, head: Default::default() }))
     }
 
-    fn fill(data: Frames, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
+    fn fill(data: &Pool, leaves: &[Node], shared: usize, heads: &mut [H], addresses: &mut [Address]) -> Option<()> {
         let mut places = heads.iter_mut().zip(addresses);
         let mut key = Vec::new();
         for leaf in leaves {
@@ -233,7 +231,7 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
     }
 
     /// Replaces the entries' numbers in `found.rows[first..]` with their rows.
-    fn fetch(&self, data: Frames, first: usize, found: &mut Found) {
+    fn fetch(&self, data: &Pool, first: usize, found: &mut Found) {
         const AHEAD: usize = 16;
         let addresses: &[Address] = bytemuck::cast_slice(&self.addresses);
         let cell = |entry: u32| {
@@ -257,7 +255,7 @@ impl<H: Head, const FAN: usize> Flat<H, FAN> {
 }
 
 impl<H: Head, const FAN: usize> Directory for Flat<H, FAN> {
-    fn probe(&self, data: Frames, probes: &Probes, range: Range<usize>, found: &mut Found) {
+    fn probe(&self, data: &Pool, probes: &Probes, range: Range<usize>, found: &mut Found) {
         let (first_row, heads) = (found.rows.len(), &Self::nodes(&self.levels[0]).as_flattened()[..self.entries]);
         let (mut nears, mut fars) = ([H::zeroed(); GROUP], [H::zeroed(); GROUP]);
         let reaches = self.reaches.as_ref().filter(|_| !probes.reaches.is_empty());

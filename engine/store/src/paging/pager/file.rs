@@ -29,7 +29,7 @@ impl PageFile {
     pub const MEMORY_BYTES: usize = Self::READ_MEMORY_BYTES + WriteBehind::MEMORY_BYTES;
 
     pub fn new(disk: &Disk, file: Option<Arc<DiskFile>>, page_size: PageSize) -> Self {
-        let (space, reads, writes) = (Space::new(page_size), Queue::new(disk), WriteBehind::new(disk));
+        let (space, reads, writes) = (Space::new(page_size), Queue::for_page_reads(disk), WriteBehind::new(disk));
         Self { disk: disk.clone(), file, page_size, space, reads, spare_pages: Vec::new(), writes }
     }
 
@@ -88,9 +88,17 @@ impl PageFile {
     pub fn read_many(
         &mut self,
         entries: &[Entry],
+        arrived: impl FnMut(&mut Self, usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        // The next caller may be another thread, which could not reap this one's reads.
+        self.read_until_error(entries, arrived).inspect_err(|_| self.reads.discard())
+    }
+
+    fn read_until_error(
+        &mut self,
+        entries: &[Entry],
         mut arrived: impl FnMut(&mut Self, usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.reads.discard();
         let (file, page_bytes) = (self.file()?, self.page_size.bytes());
         let (mut next, mut held_bytes) = (0, [0; 2]);
         loop {

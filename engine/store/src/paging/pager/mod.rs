@@ -5,6 +5,7 @@ mod file;
 mod overlapping;
 mod whole;
 
+use crate::io::PageListener;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -25,6 +26,7 @@ pub struct Pager {
     page_size: PageSize,
     eviction: Eviction,
     validate: Validate,
+    listener: Option<PageListener>,
     file: PageFile,
     table: PageTable,
     pool: Pool,
@@ -64,6 +66,7 @@ impl Pager {
             page_size,
             eviction,
             validate,
+            listener: None,
             file,
             table,
             pool,
@@ -75,10 +78,20 @@ impl Pager {
         }
     }
 
+    /// Tells `listener` of the references to an empty pager's pool.
+    pub fn trace(&mut self, listener: Option<&PageListener>) {
+        self.listener = listener.cloned();
+        self.pool = self.empty_pool(0);
+    }
+
+    fn empty_pool(&self, pages: usize) -> Pool {
+        Pool::new(self.page_size, self.eviction, pages).traced(self.listener.as_ref())
+    }
+
     /// Gives an empty pager the pages of a committed version.
     pub fn open(&mut self, root: TableRoot) -> Result<()> {
         self.table = PageTable::open(self.page_size, root, &mut self.file)?;
-        self.pool = Pool::new(self.page_size, self.eviction, root.ids as usize);
+        self.pool = self.empty_pool(root.ids as usize);
         (self.ids, self.live_pages) = (root.ids, root.live_pages);
         Ok(())
     }
@@ -115,7 +128,7 @@ impl Pager {
             let place = self.table.get(page, &mut self.file)?.place;
             self.file.space.release(place);
         }
-        (self.table, self.pool) = (PageTable::new(self.page_size), Pool::new(self.page_size, self.eviction, 0));
+        (self.table, self.pool) = (PageTable::new(self.page_size), self.empty_pool(0));
         (self.ids, self.live_pages) = (0, 0);
         Ok(())
     }
@@ -157,6 +170,7 @@ impl Pager {
         PoolStats {
             bytes: (self.live_pages() * self.page_size.bytes()) as u64,
             pool_bytes: (self.pool.peak_frames * self.page_size.bytes()) as u64,
+            capacity_bytes: (self.pool.capacity() * self.page_size.bytes()) as u64,
             hits: self.hits + self.resident_hits.load(Relaxed),
             misses: self.misses,
             evictions: self.pool.evictions,

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use super::access::visit_arrived;
 use super::{PageFile, Pager, Pages, Wanted, check_valid, dangling};
-use crate::paging::table::{Entry, TableReader};
+use crate::paging::table::Entry;
 use crate::paging::{PageId, PageSize};
 use crate::{Error, Result};
 
@@ -43,18 +43,29 @@ impl<'a, S> Overlapping<'a, S> {
         Self { lock, side, handle }
     }
 
-    /// Where a page lies. The table's own pages are read outside the lock too.
-    fn entry(&mut self, page: PageId) -> Result<Entry> {
+    /// Where pages lie. The table's own pages are read outside the lock too, with many in flight.
+    fn entries(&mut self, pages: impl Iterator<Item = PageId> + Clone) -> Result<Vec<Entry>> {
         loop {
-            let known = (self.side.get)(&self.lock.read()).table.get_if_read(page);
-            match known {
-                Ok(Entry { place: 0, .. }) => return Err(dangling(self.handle.file.path())),
-                Ok(entry) => return Ok(entry),
-                Err(unread) => {
-                    let bytes = self.handle.file.read(unread.stored)?;
-                    (self.side.get_mut)(&mut self.lock.write()).table.take_read(unread, &bytes);
+            let (mut entries, mut unread) = (Vec::new(), Vec::new());
+            let locked = self.lock.read();
+            for page in pages.clone() {
+                match (self.side.get)(&locked).table.get_if_read(page) {
+                    Ok(Entry { place: 0, .. }) => return Err(dangling(self.handle.file.path())),
+                    Ok(entry) => entries.push(entry),
+                    Err(table_page) => unread.push(table_page),
                 }
             }
+            drop(locked);
+            if unread.is_empty() {
+                return Ok(entries);
+            }
+            unread.sort_unstable_by_key(|table_page| table_page.stored.place);
+            unread.dedup_by_key(|table_page| table_page.stored.place);
+            let stored: Vec<_> = unread.iter().map(|table_page| table_page.stored).collect();
+            self.handle.file.read_many(&stored, |_, index, bytes| {
+                (self.side.get_mut)(&mut self.lock.write()).table.take_read(unread[index], bytes);
+                Ok(())
+            })?;
         }
     }
 }
@@ -77,10 +88,9 @@ impl<S> Pages for Overlapping<'_, S> {
         (self.side.get)(&self.lock.read())
             .visit_resident(pages, &mut visit, |position| absent.push((pages[position], position)));
         absent.sort_unstable();
-        let mut missing = Vec::new();
-        for waiting in absent.chunk_by(|a, b| a.0 == b.0) {
-            missing.push((self.entry(waiting[0].0)?, waiting));
-        }
+        let waiting = absent.chunk_by(|a, b| a.0 == b.0);
+        let mut missing: Vec<_> =
+            self.entries(waiting.clone().map(|same| same[0].0))?.into_iter().zip(waiting).collect();
         let validate = {
             let mut locked = self.lock.write();
             let pager = (self.side.get_mut)(&mut locked);

@@ -1,10 +1,14 @@
 //! The pages of one file that are in memory.
 
+mod ages;
 mod clock;
 mod lru;
 mod s3fifo;
+mod sieve;
+mod trace;
 
 use crate::Result;
+use crate::io::PageListener;
 use crate::memory::Buffer;
 use crate::paging::{PageId, PageSize};
 
@@ -13,6 +17,8 @@ crate::choices! {
     pub enum Eviction -> Box<dyn Policy> {
         /// Three queues, which keep popular pages through a sweep
         S3Fifo("s3-fifo", "auto", "s3fifo") => Box::<s3fifo::S3Fifo>::default(),
+        /// One queue, in which pages that are used again keep their places
+        Sieve("sieve") => Box::<sieve::Sieve>::default(),
         /// Second chance
         Clock("clock") => Box::<clock::Clock>::default(),
         /// Least recently used
@@ -39,6 +45,9 @@ pub struct PoolStats {
     pub bytes: u64,
     /// The most that the pool held.
     pub pool_bytes: u64,
+    /// The most that it can hold now.
+    #[serde(default)]
+    pub capacity_bytes: u64,
     /// Requests for a page that cost no read.
     pub hits: u64,
     /// Pages read from the file.
@@ -52,6 +61,7 @@ impl PoolStats {
         Self {
             bytes: self.bytes,
             pool_bytes: self.pool_bytes + other.pool_bytes,
+            capacity_bytes: self.capacity_bytes + other.capacity_bytes,
             hits: self.hits + other.hits,
             misses: self.misses + other.misses,
             evictions: self.evictions + other.evictions,
@@ -99,6 +109,12 @@ impl Pool {
             evictions: 0,
             peak_frames: 0,
         }
+    }
+
+    /// Tells `listener` of every reference. The pool must be empty.
+    pub fn traced(self, listener: Option<&PageListener>) -> Self {
+        let Some(listener) = listener.cloned() else { return self };
+        Self { policy: Box::new(trace::Traced { policy: self.policy, listener, pages: Vec::new() }), ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -256,9 +272,10 @@ mod tests {
     }
 
     #[test]
-    fn only_s3fifo_keeps_popular_pages_through_a_sweep() {
+    fn s3fifo_and_sieve_keep_popular_pages_through_a_sweep() {
         let trace = || (0..50).chain(0..50).chain(0..50).chain(1000..2000).chain(0..50);
         assert_eq!(misses(Eviction::S3Fifo, 100, trace()), 1050);
+        assert_eq!(misses(Eviction::Sieve, 100, trace()), 1050);
         assert_eq!(misses(Eviction::Lru, 100, trace()), 1100);
         assert_eq!(misses(Eviction::Clock, 100, trace()), 1100);
     }

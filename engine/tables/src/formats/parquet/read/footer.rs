@@ -6,6 +6,17 @@ use std::os::unix::fs::FileExt;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
+/// About what it takes to decode, by the length that stands before the closing magic number.
+pub fn most_bytes(file: &File) -> usize {
+    const GROWTH: usize = 8;
+    let file_bytes = file.metadata().map_or(0, |file| file.len());
+    let mut word = [0; 4];
+    let is_read = file.read_exact_at(&mut word, file_bytes.saturating_sub(8)).is_ok();
+    // Damage is for the decoder to report.
+    let len = Some(u32::from_le_bytes(word)).filter(|&len| is_read && u64::from(len) < file_bytes);
+    len.unwrap_or(0) as usize * GROWTH
+}
+
 pub fn read(file: &File) -> Result<ParquetMetaData> {
     let mut magic = [0; 4];
     if file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"PARE" {

@@ -43,6 +43,8 @@ struct Demand {
 impl Demand {
     /// Asking the pages of a smaller column chunk would cost more than it saves.
     const SMALL_BYTES: u64 = 64 << 10;
+    /// What the library keeps for each column that it reads.
+    const DECODER_BYTES: u64 = 11 << 10;
 
     fn of(chunk: &ColumnChunkMetaData, rows: u64, file: &mut BufReader<File>) -> Self {
         let (bytes, values) = (chunk.uncompressed_size().max(0) as u64, chunk.num_values().max(0) as u64);
@@ -76,7 +78,7 @@ impl Demand {
     fn total(demands: impl Iterator<Item = Self> + Clone) -> usize {
         demands
             .clone()
-            .map(|demand| demand.held)
+            .map(|demand| demand.held.saturating_add(Self::DECODER_BYTES))
             .fold(demands.map(|demand| demand.passing).max().unwrap_or(0), u64::saturating_add) as usize
     }
 }
@@ -143,6 +145,7 @@ pub fn open(name: &str, mut file: File, budget: &Budget) -> Result<Reader> {
         file = crate::formats::copy_to_file(file, name, budget)?;
     }
     let mut headers = BufReader::with_capacity(256, file.try_clone().doing("read", name)?);
+    drop(budget.ledger.reserve(footer::most_bytes(&file), "a Parquet file's footer")?);
     let (metadata, portion) = (Arc::new(guarded(name, || footer::read(&file))?), budget.portion);
     let (mut demands, mut bytes) =
         (vec![Demand::default(); metadata.file_metadata().schema_descr().num_columns()], 0u64);

@@ -80,10 +80,16 @@ struct Parquet {
     appending: Mutex<Appending>,
 }
 
+/// What the library keeps for each column of each row group that is being encoded.
+const ENCODER_BYTES: usize = 4 << 10;
+/// What an array takes besides its values.
+const ARRAY_BYTES: usize = 200;
+
 pub fn open(file: StagedFile, contents: &Contents, budget: &Budget) -> Result<Box<dyn Sink>> {
     let group_bytes = (budget.limit_bytes / 24 / budget.threads).min(12 << 20);
     let footer_bytes = budget.limit_bytes / 32;
     budget.hold_for_output((2 << 20) + 2 * footer_bytes + group_bytes * (1 + 2 * budget.threads), "writing Parquet")?;
+    budget.hold(contents.fields.len() * (1 + budget.threads) * ENCODER_BYTES, "the columns of a Parquet file")?;
     let spill_folder = budget.disk.clone();
     let open = move |contents: &Contents, typed: &[Field]| -> Result<Box<dyn Sink>> {
         let arranging = Arranging::new(contents, typed, written_leaf);
@@ -206,8 +212,11 @@ impl Parquet {
 impl Sink for Parquet {
     fn write(&self, batch: &Batch, slot: Slot) -> Result<()> {
         let batch = self.arranging.arrange(batch)?;
-        let bytes: usize =
-            batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+        let bytes: usize = batch
+            .columns()
+            .iter()
+            .map(|array| ARRAY_BYTES + array.to_data().get_slice_memory_size().unwrap_or(0))
+            .sum();
         let full = slot.in_order(|| {
             let mut gathering = self.gathering.lock();
             if batch.num_rows() > 0 {
