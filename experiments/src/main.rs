@@ -1,19 +1,20 @@
 //! `lookaside-lab`: tests tuning advice for lookups on this machine.
 
 mod advise;
+mod instruments;
 mod measure;
 mod report;
 mod study;
 mod workload;
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use measure::{subject, watch};
+use instruments::{trace, watch};
+use measure::subject;
 use study::run::WrongCommand;
 use study::{experiment, run};
 
@@ -36,23 +37,20 @@ enum Command {
     #[command(after_help = "Example:\n  lookaside-lab report my-results")]
     Report { dir: PathBuf },
     /// Set two runs' verdicts side by side
-    #[command(after_help = "Example:\n  lookaside-lab compare results/full my-results")]
+    #[command(after_help = "Example:\n  lookaside-lab compare results/curves my-results")]
     Compare { first: PathBuf, second: PathBuf },
     /// Predict a job's reads and time, and rank the changes worth making
     #[command(after_help = "Example:\n  lookaside-lab advise job.toml --results my-results")]
     Advise(advise::Options),
     /// Give iostat's figures for the life of a command
     #[command(after_help = "Example:\n  lookaside-lab watch --json io.json -- lookaside run job.toml")]
-    Watch {
-        /// A folder on the device to watch
-        #[arg(long, default_value = ".")]
-        dir: PathBuf,
-        /// Write the figures here too
-        #[arg(long, value_name = "FILE")]
-        json: Option<PathBuf>,
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
+    Watch(watch::Options),
+    /// Write the references that a job makes to its data cache's pages
+    #[command(after_help = "Example:\n  lookaside-lab trace job.toml --out pages.bin")]
+    Trace(trace::Export),
+    /// Give the miss ratios of each eviction policy, and of Belady's rule, on a trace
+    #[command(after_help = "Example:\n  lookaside-lab replay pages.bin --svg misses.svg")]
+    Replay(trace::Replay),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  lookaside-lab completions bash")]
     Completions { shell: clap_complete::Shell },
@@ -66,22 +64,28 @@ enum Command {
     },
 }
 
+fn list() -> Result<String> {
+    let mut text = String::new();
+    for experiment in experiment::Experiment::built_in()? {
+        text += &format!("{}: {}\n", experiment.name, experiment.question);
+        let claims = experiment.claims.iter().map(|claim| [&claim.id, &claim.text]);
+        for [id, own] in claims.chain(experiment.curves.iter().map(|curve| [&curve.id, &curve.text])) {
+            text += &format!("  {id:12} {own}\n");
+        }
+    }
+    Ok(text)
+}
+
 fn execute(command: Command) -> Result<u8> {
     let text = match command {
-        Command::List => {
-            let claims = |experiment: &experiment::Experiment| {
-                experiment.claims.iter().map(|claim| format!("  {:12} {}\n", claim.id, claim.text)).collect::<String>()
-            };
-            experiment::Experiment::built_in()?
-                .iter()
-                .map(|experiment| format!("{}: {}\n{}", experiment.name, experiment.question, claims(experiment)))
-                .collect()
-        }
+        Command::List => list()?,
         Command::Run(options) => run::run(&options).and_then(|()| report::write(&options.out))?,
         Command::Report { dir } => report::write(&dir)?,
         Command::Compare { first, second } => report::compare(&first, &second)?,
         Command::Advise(options) => advise::advise(&options)?,
-        Command::Watch { dir, json, command } => return watch::watch(&dir, json.as_deref(), &command),
+        Command::Watch(options) => return watch::watch(&options),
+        Command::Trace(options) => trace::export(&options)?,
+        Command::Replay(options) => trace::replay(&options)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "lookaside-lab", &mut script);

@@ -1,5 +1,6 @@
 //! Predicting a job's reads and time from its tables and this machine's calibration. All figures are modelled.
 
+mod model;
 mod sampling;
 
 use std::collections::HashSet;
@@ -11,8 +12,8 @@ use lookaside::options::{Auto, Build, ProbeMethod, Size, Tuning};
 use lookaside::strategy::{self, Outcome, Probing, TableUse, cost};
 use lookaside::{Job, Step};
 
+use self::model::recency_misses;
 use crate::advise::sampling::{PAGE_BYTES, Shape, shape};
-use crate::measure::model::recency_misses;
 use crate::study::results::read_trials;
 use crate::study::statistics::{estimate, rounded};
 
@@ -43,6 +44,12 @@ struct Costs {
 }
 
 impl Costs {
+    fn calibrate() -> Result<Self> {
+        let scratch = tempfile::tempdir_in(".").or_else(|_| tempfile::tempdir())?;
+        let arguments = ["calibrate".as_ref(), "--out".as_ref(), scratch.path().as_os_str()];
+        crate::study::run::run(&lookaside::options::parse(arguments)?)?;
+        Self::read(scratch.path())
+    }
     fn read(dir: &Path) -> Result<Self> {
         crate::study::results::Manifest::read(dir)?;
         let trials = read_trials(dir)?;
@@ -57,16 +64,19 @@ impl Costs {
             each.map(|each| each.median)
                 .with_context(|| format!("{} has no calibration; run `lookaside-lab run calibrate`", dir.display()))
         };
-        let in_memory = |word: &'static str| {
-            let suits =
-                |arm: &str| arm.contains(word) && !arm.contains("pool") && arm.contains("bulk") == (word == "bulk");
+        let in_memory = |is_classic: bool, is_tree: bool| {
+            let suits = |arm: &str| {
+                !arm.contains("pool") && arm.contains("classic") == is_classic && arm.contains("bulk") == is_tree
+            };
             anyhow::Ok([cost(&suits, "build_seconds", "cache_bytes")?, cost(&suits, "probe_seconds", "rows")?])
         };
-        let ([hashed_byte, hashed_probe], [insert_byte, row_probe]) = (in_memory("tuned")?, in_memory("classic")?);
+        let [hashed_byte, hashed_probe] = in_memory(false, false)?;
+        let [insert_byte, row_probe] = in_memory(true, false)?;
         // Results without an arm for the tree are from an engine whose default it was.
-        let [bulk_byte, probe] = in_memory("bulk").unwrap_or([hashed_byte, hashed_probe]);
-        let [queued_read, lone_read] = ["tuned", "classic"]
-            .map(|engine| cost(&|arm| arm.contains(engine) && arm.contains("pool"), "probe_seconds", "reads"));
+        let [bulk_byte, probe] = in_memory(false, true).unwrap_or([hashed_byte, hashed_probe]);
+        let [queued_read, lone_read] = [false, true].map(|is_classic| {
+            cost(&|arm| arm.contains("classic") == is_classic && arm.contains("pool"), "probe_seconds", "reads")
+        });
         Ok(Self {
             hashed_byte,
             hashed_probe,
@@ -177,12 +187,11 @@ fn predict_tree(shape: &Shape, tuning: &Tuning, store_bytes: usize, batch_rows: 
 }
 
 fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
-    const AMPLE_BYTES: usize = 1 << 40;
-    let limit_bytes = tuning.memory.0.map_or(AMPLE_BYTES, |size| size.0);
-    let (cache_bytes, workers) = strategy::cache_bytes(tuning, limit_bytes);
-    let store_bytes = cache_bytes / shapes.len();
+    let (cache_bytes, workers) = strategy::cache_bytes(tuning, strategy::limit_bytes(tuning));
+    let sizes: Vec<_> =
+        shapes.iter().map(|shape| Some(((shape.index_pages + shape.data_pages) * PAGE_BYTES) as u64)).collect();
     let mut total = Prediction::default();
-    for shape in shapes {
+    for (shape, store_bytes) in shapes.iter().zip(strategy::shares(tuning, cache_bytes, &sizes)) {
         let own = match store_for(shape, tuning, store_bytes, workers.threads) {
             Outcome::Tree => predict_tree(shape, tuning, store_bytes, workers.portion.rows as f64, costs),
             hashed => predict_hashed(shape, hashed == Outcome::Partitioned, costs),
@@ -194,21 +203,8 @@ fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
 }
 
 pub fn advise(options: &Options) -> Result<String> {
-    let (job, scratch) = (Job::from_file(&options.job)?, tempfile::tempdir_in(".").or_else(|_| tempfile::tempdir())?);
-    if options.results.is_none() {
-        let (experiments, profile, out) = (vec!["calibrate".into()], "quick".into(), scratch.path().into());
-        crate::study::run::run(&crate::study::run::Options {
-            experiments,
-            profile,
-            out,
-            rounds: None,
-            cache_dir: None,
-            cache_disk: None,
-            postgres: None,
-            seed: 1,
-        })?;
-    }
-    let costs = Costs::read(options.results.as_deref().unwrap_or(scratch.path()))?;
+    let job = Job::from_file(&options.job)?;
+    let costs = options.results.as_deref().map_or_else(Costs::calibrate, Costs::read)?;
     let lookups = job.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(lookup) } else { None });
     let shapes: Vec<_> = lookups.map(|lookup| shape(&job, lookup)).collect::<Result<_>>()?;
     anyhow::ensure!(!shapes.is_empty(), "advise models static lookups, and this job has none");
@@ -247,6 +243,16 @@ pub fn advise(options: &Options) -> Result<String> {
             serde_json::json!({ "modelled": now, "by_memory_bytes": curve, "changes": changes })
         ));
     }
+    Ok(describe(&shapes, now, &curve, &changes))
+}
+
+/// `curve` is by the memory in bytes.
+fn describe(
+    shapes: &[Shape],
+    now: Prediction,
+    curve: &[(f64, Prediction)],
+    changes: &[(String, Prediction)],
+) -> String {
     let describe = |shape: &Shape| {
         let (order, size) = (
             if shape.is_sorted { "sorted" } else { "unsorted" },
@@ -273,7 +279,7 @@ pub fn advise(options: &Options) -> Result<String> {
     let change = |(change, after): &(String, Prediction)| {
         format!("  {change}: {} s, {} times as fast\n", rounded(after.seconds), rounded(now.seconds / after.seconds))
     };
-    Ok(format!(
+    format!(
         "{}\nModelled, as the job stands: {:.0} page reads and {} s.\n\nTime against --memory:\n{}\nChanges worth making:\n{}",
         shapes.iter().map(describe).collect::<String>(),
         now.reads,
@@ -284,5 +290,5 @@ pub fn advise(options: &Options) -> Result<String> {
         } else {
             changes.iter().map(change).collect::<String>()
         },
-    ))
+    )
 }

@@ -17,6 +17,7 @@ pub fn device_name(dir: &Path) -> Option<String> {
 /// The counters at one moment.
 pub struct Reading {
     at: Instant,
+    pub unix_seconds: f64,
     disk: Option<procfs::DiskStat>,
     machine: Figures,
 }
@@ -36,7 +37,7 @@ impl Reading {
                 .ok()
                 .map(|pressure| ("io_pressure_seconds".into(), pressure.some.total as f64 / 1e6)),
         );
-        Ok(Self { at: Instant::now(), disk, machine })
+        Ok(Self { at: Instant::now(), unix_seconds: std::time::UNIX_EPOCH.elapsed()?.as_secs_f64(), disk, machine })
     }
 
     pub fn seconds_since(&self, earlier: &Self) -> f64 {
@@ -80,15 +81,57 @@ impl Reading {
     }
 }
 
+/// User and system time, to the microsecond, of this process and of the children that it has waited for.
+#[expect(unsafe_code, reason = "getrusage has no safe wrapper")]
+fn cpu_seconds() -> f64 {
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let of = |who| {
+        // SAFETY: all zeros is a valid `rusage`, and the call only fills it in.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(who, &raw mut usage);
+            usage
+        };
+        seconds(usage.ru_utime) + seconds(usage.ru_stime)
+    };
+    of(libc::RUSAGE_SELF) + of(libc::RUSAGE_CHILDREN)
+}
+
 /// What this process and the children that it has waited for have done.
 pub fn own_figures() -> Result<Figures> {
-    let process = procfs::process::Process::myself()?;
-    let (stat, io) = (process.stat()?, process.io().ok());
-    let cpu = (stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64;
-    let bytes = io.into_iter().flat_map(|io| {
-        [("process_read_bytes".into(), io.read_bytes as f64), ("process_write_bytes".into(), io.write_bytes as f64)]
-    });
-    Ok(bytes.chain([("cpu_seconds".into(), cpu / procfs::ticks_per_second() as f64)]).collect())
+    let mut figures = Figures::new();
+    if let Ok(io) = procfs::process::Process::myself()?.io() {
+        figures.insert("process_read_bytes".into(), io.read_bytes as f64);
+        figures.insert("process_write_bytes".into(), io.write_bytes as f64);
+    }
+    figures.insert("cpu_seconds".into(), cpu_seconds());
+    Ok(figures)
+}
+
+/// The same since `earlier`.
+pub fn own_figures_since(earlier: &Figures) -> Result<Figures> {
+    let mut figures = own_figures()?;
+    for (name, value) in &mut figures {
+        *value -= earlier[name];
+    }
+    Ok(figures)
+}
+
+/// Waits until a device has done nothing for a moment, or for five seconds. The kernel frees a large file, and writes
+/// one back, after its process has gone.
+pub fn wait_until_quiet(device: Option<&str>) -> Result<()> {
+    let activity = || {
+        let disk = Reading::take(device)?.disk;
+        anyhow::Ok(disk.map(|disk| (disk.in_progress, disk.reads + disk.writes + disk.discards.unwrap_or(0))))
+    };
+    for _ in 0..100 {
+        let before = activity()?;
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        if activity()? == before && before.is_none_or(|(in_progress, _)| in_progress == 0) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// The share of a file's pages that are in the kernel's cache.

@@ -1,4 +1,4 @@
-//! SVG figures in black and grey, so that they print.
+//! What all figures share, and those of single comparisons and of whole experiments.
 
 use anyhow::Result;
 use plotters::coord::Shift;
@@ -14,7 +14,18 @@ const WIDTH: u32 = 780;
 const FONT: (&str, u32) = ("sans-serif", 15);
 const GREY: RGBColor = RGBColor(140, 140, 140);
 
-fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result<()>) -> Result<String> {
+pub const SMALL_FONT: (&str, u32) = ("sans-serif", 13);
+/// They differ in lightness too, so that they print.
+pub const COLOURS: [RGBColor; 5] = [BLACK, RGBColor(230, 130, 0), RGBColor(0, 100, 175), RGBColor(110, 190, 235), GREY];
+
+/// A number for an axis, as `0.02` or `1.5M`.
+pub fn compact(value: f64) -> String {
+    let units = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (unit, suffix) = units.into_iter().find(|&(unit, _)| value >= unit).unwrap_or((1.0, ""));
+    format!("{}{suffix}", rounded(value / unit).parse().unwrap_or(0.0))
+}
+
+pub fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result<()>) -> Result<String> {
     let mut text = String::new();
     let area = SVGBackend::with_string(&mut text, (WIDTH, height)).into_drawing_area();
     area.fill(&WHITE)?;

@@ -1,76 +1,161 @@
 //! Everything that follows from a results folder's raw rows.
 
+mod compare;
+pub mod curves;
 mod figures;
+pub mod series;
 
 use std::path::Path;
 
 use anyhow::Result;
-use minijinja::{Environment, Value};
-use serde_json::json;
+pub use compare::compare;
+use minijinja::Environment;
+use minijinja::value::ViaDeserialize;
+use serde_json::{Value, json};
 
-use crate::study::experiment::Expect;
-
-use crate::study::results::{Manifest, read_trials};
-use crate::study::statistics::rounded;
-use crate::study::verdict::{Finding, Verdict, judge};
-
-fn word(finding: Finding) -> String {
-    json!(finding).as_str().unwrap_or_default().into()
-}
+use crate::study::comparison::Finding;
+use crate::study::curve::Curve;
+use crate::study::experiment::{Claim, CurveRequest, Expect, Experiment};
+use crate::study::results::{Evidence, Manifest, Trial, read_trials};
+use crate::study::statistics::{Estimate, rounded};
+use crate::study::verdict::{Verdict, judge};
 
 /// Makes a user's text inert in Markdown.
 fn markdown(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| "\\`*[]<>|#".contains(c).then_some('\\').into_iter().chain([if c == '\n' { ' ' } else { c }]))
-        .collect()
+    let mut inert = String::new();
+    for character in text.replace('\n', " ").chars() {
+        inert.extend("\\`*[]<>|#".contains(character).then_some('\\'));
+        inert.push(character);
+    }
+    inert
+}
+
+fn brief(verdict: Option<&Verdict>) -> String {
+    let Some(verdict) = verdict else { return "not run".into() };
+    let word = json!(verdict.verdict);
+    format!("{:13} {:>8}", word.as_str().unwrap_or_default(), verdict.ratio.map(rounded).unwrap_or_default())
+}
+
+/// Makes what the templates show, and writes its figures.
+struct Report<'a> {
+    dir: &'a Path,
+    manifest: &'a Manifest,
+    trials: &'a [Trial],
+    verdicts: &'a [Verdict],
+}
+
+impl Report<'_> {
+    fn figure(&self, experiment: &Experiment, name: &str, svg: String) -> Result<Value> {
+        let stem = format!("{}-{name}", experiment.name).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let file = format!("figures/{stem}.svg");
+        std::fs::write(self.dir.join(&file), &svg)?;
+        Ok(json!({ "file": file, "svg": svg }))
+    }
+
+    /// Whether the claim that shows that such an effect would have been found did hold. `None` if it was not run.
+    fn control_held(&self, id: &str) -> Option<bool> {
+        let mut own =
+            self.verdicts.iter().filter(|verdict| verdict.claim == id).flat_map(|verdict| &verdict.points).peekable();
+        own.peek()?;
+        Some(own.any(|point| point.finding == Finding::Holds))
+    }
+
+    fn claim(&self, experiment: &Experiment, claim: &Claim) -> Result<Value> {
+        let is_own = |verdict: &&Verdict| verdict.experiment == experiment.name && verdict.claim == claim.id;
+        let own: Vec<_> = self.verdicts.iter().filter(is_own).collect();
+        let curves: Vec<_> = own.iter().flat_map(|verdict| &verdict.curves).collect();
+        let svg =
+            if curves.is_empty() { figures::claim(claim, &own)? } else { curves::panels(&curves, &claim.response, 2)? };
+        let rule = match claim.expect {
+            Expect::AtLeast => format!("at least {}", claim.threshold),
+            Expect::Within => format!("within a factor of {}", claim.threshold),
+        };
+        let is_null = claim.b.is_some() && own.iter().any(|verdict| verdict.verdict == Finding::Refuted);
+        let control = Some(claim.control.as_deref().unwrap_or("planted")).filter(|_| is_null);
+        Ok(json!({
+            "claim": claim,
+            "rule": rule,
+            "verdicts": own,
+            "sentences": Vec::from_iter(curves.iter().map(|curve| curve.sentence())),
+            "control": control.map(|id| json!({ "id": id, "held": self.control_held(id) })),
+            "figure": self.figure(experiment, &claim.id, svg)?,
+        }))
+    }
+
+    fn curve(&self, experiment: &Experiment, request: &CurveRequest, evidence: &Evidence) -> Result<Value> {
+        let curves: Vec<_> =
+            request.grid().lines().iter().map(|line| Curve::requested(request, line, evidence)).collect();
+        let mut figure = Value::Null;
+        if !request.sweep.is_empty() {
+            let axis = if let [only] = &request.responses[..] { only } else { "" };
+            let svg = curves::panels(&Vec::from_iter(&curves), axis, request.responses.len())?;
+            figure = self.figure(experiment, &request.id, svg)?;
+        }
+        Ok(json!({ "request": request, "curves": curves, "figure": figure }))
+    }
+
+    fn experiment(&self, experiment: &Experiment) -> Result<Value> {
+        let evidence = Evidence::new(&experiment.name, self.manifest, self.trials);
+        let trials: Vec<_> = self.trials.iter().filter(|trial| trial.experiment == experiment.name).collect();
+        let mut series = Vec::new();
+        for trial in trials.iter().filter(|trial| trial.round == 1 && !trial.measured.series.is_empty()) {
+            let figure = self.figure(
+                experiment,
+                &format!("series-{}", series.len() + 1),
+                series::panels(&trial.measured.series)?,
+            )?;
+            series.push(json!({ "arm": trial.arm, "device": trial.measured.obtained.get("device"), "figure": figure }));
+        }
+        let is_on_real_disk = |trial: &&Trial| {
+            let is_emulated =
+                trial.measured.obtained.get("device").is_some_and(|device| device.starts_with("emulated"));
+            trial.measured.figures.contains_key("r_await") && !is_emulated
+        };
+        let real: Vec<_> = trials.into_iter().filter(is_on_real_disk).collect();
+        let timeline =
+            if real.is_empty() { Value::Null } else { self.figure(experiment, "io", figures::timeline(&real)?)? };
+        Ok(json!({
+            "name": experiment.name,
+            "question": experiment.question,
+            "claims": experiment.claims.iter().map(|claim| self.claim(experiment, claim)).collect::<Result<Vec<_>>>()?,
+            "curves": experiment.curves.iter().map(|own| self.curve(experiment, own, &evidence)).collect::<Result<Vec<_>>>()?,
+            "series": series,
+            "timeline": timeline,
+        }))
+    }
+
+    fn all(&self) -> Result<Value> {
+        let planted =
+            self.verdicts.iter().filter(|verdict| verdict.claim == "planted").flat_map(|verdict| &verdict.points);
+        let crossings = self.verdicts.iter().flat_map(|verdict| &verdict.curves).flat_map(|curve| &curve.crossings);
+        let tries = crossings.flat_map(|crossing| &crossing.tries);
+        Ok(json!({
+            "manifest": self.manifest,
+            "experiments": self.manifest.experiments.iter().map(|own| self.experiment(own)).collect::<Result<Vec<_>>>()?,
+            "trials": self.trials.len(),
+            "failed": self.trials.iter().filter(|trial| !trial.error.is_empty()).count(),
+            "flagged": self.trials.iter().filter(|trial| !trial.measured.flag.is_empty()).count(),
+            "smallest_detected": planted.filter(|point| point.finding == Finding::Holds).map(|point| &point.levels).next(),
+            "tries": tries.clone().count(),
+            "right_tries": tries.filter(|tried| tried.is_right).count(),
+        }))
+    }
 }
 
 /// Writes the verdicts, figures, guidelines and report, and returns a line for each verdict.
 pub fn write(dir: &Path) -> Result<String> {
-    let (manifest, trials) = (Manifest::read(dir)?, read_trials(dir)?);
-    let (verdicts, mut experiments) = (judge(&manifest, &trials), Vec::new());
+    let manifest = Manifest::read(dir)?;
+    let trials = read_trials(dir)?;
+    let verdicts = judge(&manifest, &trials);
     std::fs::create_dir_all(dir.join("figures"))?;
-    let save = |name: String, svg: String| {
-        let file = format!("figures/{}.svg", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
-        std::fs::write(dir.join(&file), &svg).map(|()| json!({ "file": file, "svg": svg }))
-    };
-    for experiment in &manifest.experiments {
-        let mut claims = Vec::new();
-        for claim in &experiment.claims {
-            let own: Vec<_> = verdicts
-                .iter()
-                .filter(|verdict| verdict.experiment == experiment.name && verdict.claim == claim.id)
-                .collect();
-            let figure = save(format!("{}-{}", experiment.name, claim.id), figures::claim(claim, &own)?)?;
-            let rule = if claim.expect == Expect::AtLeast {
-                format!("at least {}", claim.threshold)
-            } else {
-                format!("within a factor of {}", claim.threshold)
-            };
-            claims.push(json!({ "claim": claim, "rule": rule, "verdicts": own, "figure": figure }));
-        }
-        let own: Vec<_> = trials.iter().filter(|trial| trial.experiment == experiment.name).collect();
-        let has_device = own.iter().any(|trial| trial.measured.figures.contains_key("r_await"));
-        let timeline = has_device
-            .then(|| anyhow::Ok(save(format!("{}-io", experiment.name), figures::timeline(&own)?)?))
-            .transpose()?;
-        experiments.push(
-            json!({ "name": experiment.name, "question": experiment.question, "claims": claims, "timeline": timeline }),
-        );
-    }
-    let planted = verdicts.iter().filter(|verdict| verdict.claim == "planted").flat_map(|verdict| &verdict.points);
-    let context = Value::from_serialize(json!({
-        "manifest": manifest,
-        "experiments": experiments,
-        "trials": trials.len(),
-        "failed": trials.iter().filter(|trial| !trial.error.is_empty()).count(),
-        "flagged": trials.iter().filter(|trial| !trial.measured.flag.is_empty()).count(),
-        "smallest_detected": planted.filter(|point| point.finding == Finding::Holds).map(|point| &point.levels).next(),
-    }));
+    let context = Report { dir, manifest: &manifest, trials: &trials, verdicts: &verdicts }.all()?;
     let mut templates = Environment::new();
     templates.set_trim_blocks(true);
     templates.add_filter("md", markdown);
     templates.add_filter("rounded", |value: Option<f64>| value.map(rounded).unwrap_or_default());
+    templates.add_filter("estimate", |value: ViaDeserialize<Option<Estimate>>| {
+        value.map(|own| own.to_string()).unwrap_or_default()
+    });
     for (name, source) in [
         ("GUIDELINES.md", include_str!("../../templates/GUIDELINES.md")),
         ("report.html", include_str!("../../templates/report.html")),
@@ -78,50 +163,7 @@ pub fn write(dir: &Path) -> Result<String> {
         std::fs::write(dir.join(name), templates.render_named_str(name, source, &context)? + "\n")?;
     }
     std::fs::write(dir.join("verdicts.json"), serde_json::to_string_pretty(&verdicts)? + "\n")?;
-    let lines: String = verdicts
-        .iter()
-        .map(|verdict| format!("{:12} {:8} {}\n", verdict.claim, verdict.engine, brief(Some(verdict))))
-        .collect();
+    let line = |verdict: &Verdict| format!("{:12} {:8} {}\n", verdict.claim, verdict.engine, brief(Some(verdict)));
+    let lines: String = verdicts.iter().map(line).collect();
     Ok(format!("{lines}See {} and {}.\n", dir.join("GUIDELINES.md").display(), dir.join("report.html").display()))
-}
-
-fn brief(verdict: Option<&Verdict>) -> String {
-    verdict.map_or("not run".into(), |verdict| {
-        format!("{:13} {:>8}", word(verdict.verdict), verdict.ratio.map(rounded).unwrap_or_default())
-    })
-}
-
-/// A reversal is a comparison that holds in one run and fails in the other.
-pub fn compare(first: &Path, second: &Path) -> Result<String> {
-    let (manifests, mut lines) = ([Manifest::read(first)?, Manifest::read(second)?], Vec::new());
-    let about = manifests.each_ref().map(|manifest| json!({ "commit": manifest.commit, "seed": manifest.seed, "profile": manifest.profile, "io": manifest.io, "machine": manifest.machine }));
-    for [a, b] in [about.each_ref(), about.each_ref().map(|about| &about["machine"])] {
-        let differing =
-            a.as_object().into_iter().flatten().filter(|(key, value)| *key != "machine" && b[key] != **value);
-        lines.extend(differing.map(|(key, value)| format!("{key}: {value} against {}", b[key])));
-    }
-    let [a, b] = [judge(&manifests[0], &read_trials(first)?), judge(&manifests[1], &read_trials(second)?)];
-    let key = |verdict: &Verdict| (verdict.experiment.clone(), verdict.claim.clone(), verdict.engine.clone());
-    let mut reversals = 0;
-    for own in a.iter().chain(&b).map(key).collect::<indexmap::IndexSet<_>>() {
-        let [a, b] = [&a, &b].map(|verdicts| verdicts.iter().find(|verdict| key(verdict) == own));
-        let pairs = a.zip(b).into_iter().flat_map(|(a, b)| a.points.iter().zip(&b.points));
-        let is_reversed = pairs.into_iter().any(|(a, b)| {
-            matches!([a.finding, b.finding], [Finding::Holds, Finding::Refuted] | [Finding::Refuted, Finding::Holds])
-        });
-        reversals += usize::from(is_reversed);
-        lines.push(
-            format!(
-                "{:12} {:8} {:22} | {:22} {}",
-                own.1,
-                own.2,
-                brief(a),
-                brief(b),
-                if is_reversed { "REVERSED" } else { "" }
-            )
-            .trim_end()
-            .into(),
-        );
-    }
-    Ok(format!("{}\n{reversals} reversed\n", lines.join("\n")))
 }

@@ -1,11 +1,13 @@
 //! Experiment files: a workload, and claims that each name the arms they compare and their rule.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::grid::{Grid, Levels};
 use crate::workload::{Factors, Workload, label};
 
 static BUILT_IN: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/studies");
@@ -40,7 +42,15 @@ pub struct Claim {
     pub b: Option<Factors>,
     /// Each combination of these levels is judged on its own.
     #[serde(default)]
-    pub over: IndexMap<String, Vec<toml::Value>>,
+    pub over: Levels,
+    /// One factor, along which the arms become curves.
+    #[serde(default)]
+    pub sweep: Levels,
+    /// Settings of the engine that may differ between the arms, besides those that `a` and `b` name.
+    #[serde(default)]
+    pub also_differs: Vec<String>,
+    /// The claim whose holding shows that an effect of this kind would have been found.
+    pub control: Option<String>,
     #[serde(default)]
     pub expect: Expect,
     pub threshold: f64,
@@ -62,64 +72,85 @@ pub struct Experiment {
     pub question: String,
     #[serde(default)]
     pub workload: Factors,
-    #[serde(rename = "claim")]
+    #[serde(default, rename = "claim")]
     pub claims: Vec<Claim>,
+    #[serde(default, rename = "curve")]
+    pub curves: Vec<CurveRequest>,
 }
 
-/// One place at which a claim is judged.
-pub struct Comparison {
-    pub engine: String,
-    pub levels: Factors,
-    /// What sets each arm apart from the experiment's workload.
-    pub a: Factors,
-    pub b: Option<Factors>,
+/// Responses that are to be measured and shown, with no rule.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct CurveRequest {
+    pub id: String,
+    pub text: String,
+    /// These are drawn together, and those in `also` are only listed.
+    pub responses: Vec<String>,
+    #[serde(default)]
+    pub also: Vec<String>,
+    #[serde(default)]
+    pub engines: Vec<String>,
+    #[serde(default)]
+    pub given: Factors,
+    #[serde(default)]
+    pub over: Levels,
+    #[serde(default)]
+    pub sweep: Levels,
+}
+
+fn check_names<'a>(id: &str, mut responses: impl Iterator<Item = &'a String>) -> Result<()> {
+    ensure!(
+        !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
+        "an id has only letters, digits and dashes"
+    );
+    let known = crate::measure::responses::names();
+    let unknown = responses.find(|response| !known.contains(response));
+    unknown.map_or(Ok(()), |response| bail!("there is no response {response:?}; docs/experiments.md lists them"))
+}
+
+impl CurveRequest {
+    pub fn grid(&self) -> Grid<'_> {
+        Grid { engines: &self.engines, given: &self.given, over: &self.over, sweep: &self.sweep }
+    }
+
+    fn check(&self) -> Result<()> {
+        check_names(&self.id, self.responses.iter().chain(&self.also))?;
+        ensure!(!self.responses.is_empty(), "a curve needs a response");
+        self.grid().check()
+    }
 }
 
 impl Claim {
-    pub fn comparisons(&self) -> Vec<Comparison> {
-        let extend = |grid: Vec<Factors>, (name, levels): (&String, &Vec<toml::Value>)| {
-            let with = |point: &Factors, level: &toml::Value| {
-                point.clone().into_iter().chain([(name.clone(), level.clone())]).collect()
-            };
-            grid.iter().flat_map(|point| levels.iter().map(move |level| with(point, level))).collect()
+    pub fn grid(&self) -> Grid<'_> {
+        Grid { engines: &self.engines, given: &self.given, over: &self.over, sweep: &self.sweep }
+    }
+
+    /// For a legend. An arm with no factors of its own is known by the other's.
+    pub fn arm_names(&self) -> Vec<String> {
+        let Some(b) = &self.b else { return vec![self.response.clone()] };
+        let name = |own: &Factors, other: &Factors| {
+            if own.is_empty() { format!("without {}", label(other)) } else { label(own) }
         };
-        let (grid, tuned) = (self.over.iter().fold(vec![Factors::new()], extend), ["tuned".to_owned()]);
-        let at = |engine: &String, levels: &Factors| {
-            let arm = |own: &Factors| {
-                [("engine".into(), engine.clone().into())]
-                    .into_iter()
-                    .chain([&self.given, levels, own].into_iter().flat_map(Factors::clone))
-                    .collect()
-            };
-            Comparison { engine: engine.clone(), levels: levels.clone(), a: arm(&self.a), b: self.b.as_ref().map(arm) }
-        };
-        (if self.engines.is_empty() { &tuned[..] } else { &self.engines })
-            .iter()
-            .flat_map(|engine| grid.iter().map(|levels| at(engine, levels)))
-            .collect()
+        vec![name(&self.a, b), name(b, &self.a)]
+    }
+
+    fn check(&self) -> Result<()> {
+        check_names(&self.id, [&self.response].into_iter())?;
+        ensure!(self.threshold > 0.0, "the threshold must be above zero");
+        self.grid().check()
     }
 }
 
 impl Experiment {
     fn parse(name: &str, text: &str) -> Result<Self> {
         let experiment = Self { name: name.into(), ..toml::from_str(text)? };
-        for claim in &experiment.claims {
-            ensure!(
-                !claim.id.is_empty() && claim.id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
-                "a claim's id has only letters, digits and dashes"
-            );
-            ensure!(
-                claim.threshold > 0.0 && claim.over.values().all(|levels| !levels.is_empty()),
-                "{} needs a threshold above zero, and levels for each factor",
-                claim.id
-            );
-            ensure!(
-                crate::measure::trial::is_response(&claim.response),
-                "{}: there is no response {:?}; docs/experiments.md lists them",
-                claim.id,
-                claim.response
-            );
+        let claims = experiment.claims.iter().map(|claim| (&claim.id, claim.check()));
+        let mut ids = HashSet::new();
+        for (id, checked) in claims.chain(experiment.curves.iter().map(|curve| (&curve.id, curve.check()))) {
+            checked.with_context(|| format!("in {id:?}"))?;
+            ensure!(ids.insert(id), "the id {id:?} stands twice");
         }
+        ensure!(!ids.is_empty(), "it has no [[claim]] and no [[curve]]");
         experiment.arms().iter().try_for_each(|arm| experiment.workload(arm).map(drop))?;
         Ok(experiment)
     }
@@ -135,16 +166,20 @@ impl Experiment {
         all.sort_by_key(|experiment| {
             (
                 experiment.name != "calibrate",
-                experiment.claims[0].id.trim_start_matches('C').parse().unwrap_or(u32::MAX),
+                experiment
+                    .claims
+                    .first()
+                    .and_then(|claim| claim.id.strip_prefix('C')?.parse().ok())
+                    .unwrap_or(u32::MAX),
             )
         });
         Ok(all)
     }
 
-    /// A built-in experiment, or a file. The paths in a file are relative to it.
+    /// A built-in experiment, or a file.
     pub fn find(name: &str) -> Result<Self> {
-        if let Some(found) = Self::built_in()?.into_iter().find(|experiment| experiment.name == name) {
-            return Ok(found);
+        if let Some(file) = BUILT_IN.get_file(format!("{name}.toml")) {
+            return Self::parse(name, file.contents_utf8().unwrap_or_default());
         }
         let text = std::fs::read_to_string(name)
             .with_context(|| format!("{name} is neither an experiment (see `lookaside-lab list`) nor a file"))?;
@@ -154,16 +189,35 @@ impl Experiment {
 
     /// Each once, however many claims need it.
     pub fn arms(&self) -> Vec<Factors> {
-        let arms = self
-            .claims
-            .iter()
-            .flat_map(Claim::comparisons)
-            .flat_map(|comparison| [Some(comparison.a), comparison.b])
-            .flatten();
-        arms.map(|arm| (label(&arm), arm)).collect::<IndexMap<_, _>>().into_values().collect()
+        let mut arms = Vec::new();
+        for claim in &self.claims {
+            for comparison in claim.grid().lines().iter().flat_map(|line| claim.planned(line)) {
+                arms.extend(comparison.arms().cloned());
+            }
+        }
+        for grid in self.curves.iter().map(CurveRequest::grid) {
+            for line in grid.lines() {
+                arms.extend(grid.stops().into_iter().map(|stop| grid.arm(&line, stop, &Factors::new())));
+            }
+        }
+        arms.into_iter().map(|arm| (label(&arm), arm)).collect::<IndexMap<_, _>>().into_values().collect()
+    }
+
+    pub fn is_built_in(name: &str) -> bool {
+        BUILT_IN.contains(format!("{name}.toml"))
     }
 
     pub fn workload(&self, arm: &Factors) -> Result<Workload> {
         Workload::new(self.workload.clone().into_iter().chain(arm.clone()).collect())
+    }
+}
+
+#[test]
+fn the_arms_of_each_built_in_comparison_differ_in_one_factor() {
+    for experiment in Experiment::built_in().unwrap() {
+        for claim in &experiment.claims {
+            let named: HashSet<_> = claim.a.keys().chain(claim.b.iter().flat_map(Factors::keys)).collect();
+            assert!(claim.b.is_none() || named.len() == 1, "{}: {named:?}", claim.id);
+        }
     }
 }

@@ -1,17 +1,18 @@
-//! Rounds of trials: every arm once a round, in a seeded random order.
+//! Starting a run, or going on with one.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-use crate::measure::trial::Bench;
-use crate::study::experiment::{Experiment, QUICK};
-use crate::study::results::{FORMAT, Manifest, Trial, TrialLog, read_trials};
-use crate::workload::fixtures::Fixtures;
-use crate::workload::label;
+use super::experiment::{Experiment, QUICK};
+use super::results::{FORMAT, Manifest, TrialLog};
+use super::schedule::Runner;
+use crate::measure::Bench;
+use crate::measure::devices::{Disks, emulated_kind};
+
+/// The quick profile leaves out the built-in arms that have larger tables.
+const QUICK_TABLE_BYTES: u64 = 100_000_000;
 
 /// Marks an error as the command's own fault.
 #[derive(Debug)]
@@ -28,12 +29,18 @@ pub struct Options {
     /// Names or files [default: four in the quick profile, all in the full]
     #[arg(value_name = "EXPERIMENT|FILE.toml")]
     pub experiments: Vec<String>,
-    /// Six rounds, or ten
+    /// Six rounds on the smaller tables, or ten on all, with crossings narrowed and tried
     #[arg(long, default_value = "quick", value_parser = ["quick", "full"])]
     pub profile: String,
     /// Instead of the profile's. Fewer than six give no intervals
     #[arg(long, value_name = "N")]
     pub rounds: Option<usize>,
+    /// How often each crossing is narrowed [default: 0, or 2 in the full profile]
+    #[arg(long, value_name = "N")]
+    pub narrowings: Option<usize>,
+    /// At how many new sizes each side of a crossing is tried [default: 0, or 2 in the full profile]
+    #[arg(long, value_name = "N")]
+    pub predictions: Option<usize>,
     /// The results folder
     #[arg(long, value_name = "DIR", default_value = "lookaside-results")]
     pub out: PathBuf,
@@ -43,6 +50,9 @@ pub struct Options {
     /// A folder on a second physical disk
     #[arg(long, value_name = "DIR")]
     pub cache_disk: Option<PathBuf>,
+    /// Folders on emulated devices, as scripts/emulate gives them
+    #[arg(long, value_name = "DIR:...", env = "LOOKASIDE_EMULATED", value_delimiter = ':')]
+    pub emulated: Vec<PathBuf>,
     /// A database in which the run may create and drop tables
     #[arg(long, value_name = "URL")]
     pub postgres: Option<String>,
@@ -73,15 +83,20 @@ impl Drop for Scratch {
     }
 }
 
-fn check_space(experiments: &[Experiment], dir: &Path) -> Result<()> {
-    let workloads = experiments
-        .iter()
-        .flat_map(|experiment| experiment.arms().into_iter().filter_map(|arm| experiment.workload(&arm).ok()));
-    let sizes: HashSet<_> = workloads
-        .map(|workload| workload.lookup_rows * (workload.columns * workload.width + 20) * (1 + workload.processes))
-        .collect();
-    let (needed, filesystem) = (4 * sizes.iter().sum::<usize>() as u64, rustix::fs::statvfs(dir)?);
-    let [needed, free] = [needed, filesystem.f_bavail * filesystem.f_frsize].map(bytesize::ByteSize);
+/// A table is there as a file, as a cache or two, and while it is sorted.
+fn check_space(experiments: &[(Experiment, u64)], dir: &Path) -> Result<()> {
+    let mut sizes = BTreeSet::new();
+    for (experiment, most_table_bytes) in experiments {
+        for arm in experiment.arms() {
+            let workload = experiment.workload(&arm)?;
+            let copies = if workload.copies { workload.processes as u64 } else { 0 };
+            let bytes = Some(workload.table_bytes()).filter(|bytes| bytes <= most_table_bytes);
+            sizes.extend(bytes.map(|bytes| bytes.saturating_mul(5 + copies)));
+        }
+    }
+    let filesystem = rustix::fs::statvfs(dir)?;
+    let needed = bytesize::ByteSize(sizes.into_iter().fold(0, u64::saturating_add));
+    let free = bytesize::ByteSize(filesystem.f_bavail * filesystem.f_frsize);
     ensure!(
         needed <= free,
         "the run needs about {needed} on the cache folder's disk, and {free} is free; choose another --cache-dir"
@@ -90,23 +105,40 @@ fn check_space(experiments: &[Experiment], dir: &Path) -> Result<()> {
 }
 
 /// The manifest of an earlier run with these experiments added, or a new one.
-fn manifest(options: &Options, experiments: &[Experiment], dir: &Path) -> Result<Manifest> {
+fn manifest(options: &Options, experiments: &[(Experiment, u64)], dir: &Path) -> Result<Manifest> {
+    let is_full = options.profile == "full";
     let mut manifest = Manifest {
         format: FORMAT,
         commit: env!("LAB_COMMIT").into(),
         compiler: env!("LAB_COMPILER").into(),
         seed: options.seed,
         profile: options.profile.clone(),
-        rounds: options.rounds.unwrap_or(if options.profile == "full" { 10 } else { 6 }),
+        rounds: options.rounds.unwrap_or(if is_full { 10 } else { 6 }),
+        narrowings: options.narrowings.unwrap_or(if is_full { 2 } else { 0 }),
+        predictions: options.predictions.unwrap_or(if is_full { 2 } else { 0 }),
         machine: crate::measure::system::describe(dir)?,
-        io: String::new(),
+        devices: Vec::new(),
         experiments: Vec::new(),
         lacking: Default::default(),
+        follow_ups: Default::default(),
     };
     if options.out.join("manifest.json").exists() {
         let earlier = Manifest::read(&options.out)?;
-        let conditions =
-            |m: &Manifest| (m.commit.clone(), m.seed, m.rounds, m.machine["kernel"].clone(), m.machine["cpu"].clone());
+        let conditions = |own: &Manifest| {
+            let [kernel, cpu, device] = ["kernel", "cpu", "device"].map(|name| &own.machine[name]);
+            serde_json::json!([
+                own.format,
+                own.commit,
+                own.seed,
+                own.profile,
+                own.rounds,
+                own.narrowings,
+                own.predictions,
+                kernel,
+                cpu,
+                device
+            ])
+        };
         ensure!(
             conditions(&earlier) == conditions(&manifest),
             "{} holds a run with another commit, seed, profile or machine; choose another --out",
@@ -114,7 +146,7 @@ fn manifest(options: &Options, experiments: &[Experiment], dir: &Path) -> Result
         );
         manifest = earlier;
     }
-    for experiment in experiments {
+    for (experiment, _) in experiments {
         // A user's own tables are named without their folders.
         let mut recorded = experiment.clone();
         recorded.workload.iter_mut().filter(|(name, _)| ["source", "table"].contains(&name.as_str())).for_each(
@@ -132,88 +164,63 @@ fn manifest(options: &Options, experiments: &[Experiment], dir: &Path) -> Result
     Ok(manifest)
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let mut experiments: Vec<_> =
-        options.experiments.iter().map(|name| Experiment::find(name)).collect::<Result<_>>().context(WrongCommand)?;
-    if experiments.is_empty() {
-        experiments = Experiment::built_in()?;
-        experiments.retain(|experiment| options.profile == "full" || QUICK.contains(&experiment.name.as_str()));
+/// Each with the size of the largest table that it may use.
+fn chosen(options: &Options) -> Result<Vec<(Experiment, u64)>> {
+    let is_full = options.profile == "full";
+    let built_in_bytes = if is_full { u64::MAX } else { QUICK_TABLE_BYTES };
+    if options.experiments.is_empty() {
+        let all = Experiment::built_in()?.into_iter().filter(|own| is_full || QUICK.contains(&own.name.as_str()));
+        return Ok(all.map(|experiment| (experiment, built_in_bytes)).collect());
     }
-    std::fs::create_dir_all(&options.out).with_context(|| format!("cannot create {}", options.out.display()))?;
-    let parent = options.cache_dir.as_ref().unwrap_or(&options.out);
-    options
-        .cache_disk
-        .iter()
-        .try_for_each(|dir| lookaside::devices::check_dedicated(Path::new("/sys"), dir, [parent.as_path()]))?;
-    std::fs::create_dir_all(parent)?;
-    let mut manifest = manifest(options, &experiments, parent).context(WrongCommand)?;
-    check_space(&experiments, parent)?;
-    let (mut log, scratch) = (TrialLog::open(&options.out)?, Scratch::new(parent, &options.out)?);
-    let tmpfs =
-        Some(Path::new("/dev/shm")).filter(|dir| dir.exists()).and_then(|dir| Scratch::new(dir, &options.out).ok());
-    let dedicated = options.cache_disk.as_ref().map(|dir| Scratch::new(dir, &options.out)).transpose()?;
-    let [tmpfs_dir, dedicated_dir] =
-        [&tmpfs, &dedicated].map(|scratch| scratch.as_ref().map(|scratch| scratch.0.clone()));
-    let fixtures = Fixtures::new(&scratch.0, options.seed, options.postgres.clone());
-    let mut bench =
-        Bench { fixtures, tmpfs: tmpfs_dir, dedicated: dedicated_dir, seed: options.seed, proxies: Default::default() };
+    let find = |name: &String| {
+        Ok((Experiment::find(name)?, if Experiment::is_built_in(name) { built_in_bytes } else { u64::MAX }))
+    };
+    options.experiments.iter().map(find).collect()
+}
 
-    let done: HashSet<_> =
-        read_trials(&options.out)?.into_iter().map(|trial| (trial.experiment, trial.arm, trial.round)).collect();
-    let mut schedule = Vec::new();
-    for experiment in &experiments {
-        let (mut arms, lacking) = (Vec::new(), manifest.lacking.entry(experiment.name.clone()).or_default());
-        for arm in experiment.arms() {
-            let (label, workload) = (label(&arm), experiment.workload(&arm)?);
-            match bench.lacks(&workload) {
-                Some(need) => drop(lacking.insert(label, need.into())),
-                None => arms.push((label, workload)),
-            }
-        }
-        let mut random = fastrand::Rng::with_seed(options.seed);
-        for round in 1..=manifest.rounds {
-            random.shuffle(&mut arms);
-            let fresh = arms.iter().filter(|arm| !done.contains(&(experiment.name.clone(), arm.0.clone(), round)));
-            schedule.extend(fresh.map(|(arm, workload)| {
-                (
-                    Trial { experiment: experiment.name.clone(), arm: arm.clone(), round, ..Trial::default() },
-                    workload.clone(),
-                )
-            }));
-        }
-    }
-    manifest.write(&options.out)?;
+/// The folders last as long as the second value does.
+fn scratch_folders(options: &Options, parent: &Path) -> Result<(Disks, Vec<Scratch>)> {
+    let mut folders = Vec::new();
+    let mut make = |parent: &Path| {
+        let scratch = Scratch::new(parent, &options.out)?;
+        let dir = scratch.0.clone();
+        folders.push(scratch);
+        anyhow::Ok(dir)
+    };
+    let disks = Disks {
+        own: make(parent)?,
+        dedicated: options.cache_disk.as_deref().map(&mut make).transpose()?,
+        tmpfs: Some(Path::new("/dev/shm")).filter(|dir| dir.exists()).and_then(|dir| make(dir).ok()),
+        emulated: options.emulated.iter().map(|dir| make(dir)).collect::<Result<_>>()?,
+    };
+    Ok((disks, folders))
+}
 
-    let (bar, started, total) = (ProgressBar::new(schedule.len() as u64), Instant::now(), schedule.len());
-    bar.set_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?);
-    for (index, (mut trial, workload)) in schedule.into_iter().enumerate() {
-        let left = HumanDuration(started.elapsed().mul_f64((total - index) as f64 / index.max(1) as f64));
-        let place = format!("{}, round {} of {}", trial.experiment, trial.round, manifest.rounds);
-        if !bar.message().starts_with(&place) && bar.is_hidden() {
-            eprintln!("{place} (trial {} of {total}, about {left} left)", index + 1);
-        }
-        bar.set_message(format!("{place}, about {left} left"));
-        match bench.run(&workload) {
-            Ok(measured) => trial.measured = measured,
-            Err(error) => {
-                bar.suspend(|| eprintln!("{} ({}) failed: {error:#}", trial.experiment, trial.arm));
-                trial.error = format!("{error:#}")
-                    .split(' ')
-                    .map(|word| if word.contains('/') { "…" } else { word })
-                    .collect::<Vec<_>>()
-                    .join(" ");
-            }
-        }
-        if manifest.io.is_empty()
-            && workload.engine == crate::workload::Engine::Tuned
-            && trial.measured.figures.get("reads").is_some_and(|&reads| reads > 0.0)
-        {
-            manifest.io.clone_from(&trial.measured.io);
-            manifest.write(&options.out)?;
-        }
-        log.add(&trial)?;
-        bar.inc(1);
+fn check_disks(options: &Options, parent: &Path) -> Result<()> {
+    if let Some(dir) = &options.cache_disk {
+        lookaside::devices::check_dedicated(Path::new("/sys"), dir, [parent])?;
     }
-    bar.finish_and_clear();
+    for dir in &options.emulated {
+        ensure!(emulated_kind(dir).is_some(), "{} is on no device that scripts/emulate has made", dir.display());
+    }
     Ok(())
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let experiments = chosen(options).context(WrongCommand)?;
+    let parent = options.cache_dir.as_ref().unwrap_or(&options.out);
+    check_disks(options, parent).context(WrongCommand)?;
+    for dir in [&options.out, parent] {
+        std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    }
+    let mut manifest = manifest(options, &experiments, parent).context(WrongCommand)?;
+    // The log's lock keeps a second run from taking this one's scratch folders.
+    let log = TrialLog::open(&options.out)?;
+    let (disks, _folders) = scratch_folders(options, parent)?;
+    check_space(&experiments, parent)?;
+    let new_devices = disks.characterise(&manifest.devices);
+    manifest.devices.extend(new_devices);
+    let bench = Bench::new(disks, options.seed, options.postgres.clone());
+    let mut runner = Runner { out: &options.out, manifest, bench, log };
+    experiments.iter().try_for_each(|(experiment, most_table_bytes)| runner.run(experiment, *most_table_bytes))
 }

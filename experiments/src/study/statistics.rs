@@ -7,6 +7,13 @@ pub struct Estimate {
     pub rounds: usize,
 }
 
+impl std::fmt::Display for Estimate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&rounded(self.median))?;
+        self.interval.map_or(Ok(()), |[low, high]| write!(f, " ({} to {})", rounded(low), rounded(high)))
+    }
+}
+
 pub fn estimate(values: impl IntoIterator<Item = f64>) -> Option<Estimate> {
     let mut values: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
     values.sort_by(f64::total_cmp);

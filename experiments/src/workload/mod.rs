@@ -1,13 +1,15 @@
-//! The factors of one arm, and the job that they come to.
+//! What one arm does: its factors, its tables, and the job that they come to.
 
 mod factors;
 pub mod fixtures;
+mod generated;
+mod job;
 
-pub use factors::{Factors, label};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+pub use factors::{Factors, label, level_number};
+pub use job::{Memory, Setting, Tables};
 use serde::Deserialize;
 use toml::{Table, toml};
 
@@ -21,13 +23,16 @@ macro_rules! levels {
 }
 
 levels! {
-    Engine { Tuned, Classic }
+    Engine { Defaults, Tuned, Classic }
     Order { Random, Sorted, Reversed, NearlySorted }
     Skew { Uniform, Zipf }
     Home { File, Sqlite, Postgres }
     DbIndex { Key, None, Covering }
     /// The state of the cache when the trial starts.
     Saved { No, Warm, Cold, Stale }
+    /// The kind of disk. `Own` is that of the run's cache folder, and the others are emulated.
+    Device { Own, Cloud, Spinning }
+    /// Whether the cache is on the first disk of that kind, in memory, or on a second one.
     Place { Same, Tmpfs, Dedicated }
     Call { Connected, Unconnected, Concatenated }
     /// Something other than a plain lookup.
@@ -35,30 +40,38 @@ levels! {
 }
 
 /// docs/experiments.md explains each factor.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
 pub struct Workload {
     pub engine: Engine,
     pub scenario: Scenario,
     pub lookup_rows: usize,
     pub source_rows: usize,
+    /// The source's rows over the table's, in place of `source_rows`.
+    pub source_share: Option<f64>,
     pub order: Order,
     pub source_order: Order,
     pub skew: Skew,
+    pub zipf_exponent: f64,
+    pub hot_set_moves: usize,
     pub miss_share: f64,
     pub rows_per_key: usize,
     pub columns: usize,
     pub returned: usize,
     pub width: usize,
     pub home: Home,
+    /// Whether the source is read from the table's database too.
+    pub source_in_database: bool,
     pub db_index: DbIndex,
     pub selectivity: f64,
     pub round_trip_ms: f64,
     pub pool: Option<f64>,
     pub index_share: Option<f64>,
     pub saved: Saved,
+    pub device: Device,
     pub place: Place,
     pub processes: usize,
+    pub own_sources: bool,
     pub copies: bool,
     pub refresh: bool,
     pub competing_writer: bool,
@@ -68,8 +81,16 @@ pub struct Workload {
     pub prebuild: Option<bool>,
     pub source_delay_ms: u64,
     pub slowdown: f64,
-    /// Has no effect, and so tells two identical arms apart.
+    /// Gives other tables than the run's own seed does.
+    pub reseed: u64,
+    /// These have no effect, and so tell identical arms apart: `pass` those of the trials that the lab adds.
     pub twin: u8,
+    pub pass: usize,
+    /// Further records of a trial.
+    pub interval_ms: u64,
+    pub keep_histogram: bool,
+    pub trace: bool,
+    pub count_calls: bool,
     /// The user's own tables, in place of generated ones.
     pub source: Option<String>,
     pub table: Option<String>,
@@ -78,181 +99,60 @@ pub struct Workload {
     pub options: Table,
 }
 
-impl Default for Workload {
-    fn default() -> Self {
-        let (engine, scenario, order, source_order, skew, home, db_index, saved, place) = Default::default();
-        let (miss_share, round_trip_ms, pool, index_share, copies, refresh, competing_writer, call, prebuild) =
-            Default::default();
-        let (source_delay_ms, slowdown, twin, source, table, options) = Default::default();
-        Self {
-            engine,
-            scenario,
-            order,
-            source_order,
-            skew,
-            home,
-            db_index,
-            saved,
-            place,
-            miss_share,
-            round_trip_ms,
-            pool,
-            index_share,
-            copies,
-            refresh,
-            competing_writer,
-            call,
-            prebuild,
-            source_delay_ms,
-            slowdown,
-            twin,
-            source,
-            table,
-            options,
-            lookup_rows: 500_000,
-            source_rows: 100_000,
-            rows_per_key: 1,
-            columns: 2,
-            returned: 2,
-            width: 32,
-            selectivity: 1.0,
-            processes: 1,
-            qualifying: 1.0,
-            lookups: 1,
-        }
-    }
-}
-
-/// Where a job's tables are.
-#[derive(Clone, Default)]
-pub struct Tables {
-    pub source: String,
-    pub lookup: String,
-    /// The names of the two, in a database.
-    pub names: [String; 2],
-}
-
 impl Workload {
     pub fn new(factors: Factors) -> Result<Self> {
-        let workload: Self = Table::from_iter(factors).try_into()?;
-        ensure!(
-            [workload.lookup_rows, workload.columns, workload.rows_per_key, workload.processes, workload.lookups]
-                .iter()
-                .all(|&count| count > 0),
-            "counts must be above zero"
-        );
-        ensure!(workload.source.is_some() == workload.table.is_some(), "source and table go together");
-        let tables = Tables { source: "s".into(), lookup: "t".into(), ..Tables::default() };
-        lookaside::Job::from_toml(
-            &workload.job(&tables, Path::new("c"), "c", 1 << 20).to_string(),
-            Path::new("the job made from the factors"),
-        )?;
+        let mut all = toml! {
+            lookup-rows = 500_000
+            source-rows = 100_000
+            rows-per-key = 1
+            columns = 2
+            returned = 2
+            width = 32
+            zipf-exponent = 1.0
+            selectivity = 1.0
+            qualifying = 1.0
+            processes = 1
+            lookups = 1
+        };
+        all.extend(factors);
+        let mut workload: Self = all.try_into()?;
+        if let Some(share) = workload.source_share {
+            workload.source_rows = (share * workload.lookup_rows as f64).ceil() as usize;
+        }
+        workload.returned = workload.returned.min(workload.columns);
+        workload.check()?;
         Ok(workload)
     }
 
-    /// About how large the cache of a generated table is.
-    pub fn cache_bytes(&self) -> usize {
-        self.lookup_rows * (self.returned.min(self.columns) * (self.width + 1) + 22)
+    fn check(&self) -> Result<()> {
+        let counts = [self.lookup_rows, self.columns, self.rows_per_key, self.processes, self.lookups];
+        ensure!(!counts.contains(&0), "counts must be above zero");
+        let mut shares = self.pool.iter().chain(&self.source_share).chain([&self.zipf_exponent]);
+        ensure!(
+            shares.all(|&share| share > 0.0 && share < 1e6),
+            "pool, source-share and zipf-exponent must be above zero"
+        );
+        ensure!(
+            self.index_share.is_none_or(|share| (0.0..1.0).contains(&share)),
+            "index-share must be from 0 to below 1"
+        );
+        ensure!(self.source.is_some() == self.table.is_some(), "source and table go together");
+        ensure!(!self.trace || (self.lookups == 1 && self.saved != Saved::No), "trace needs one saved cache");
+        self.example_job(Path::new("caches")).map(drop)
     }
 
-    /// The job file. `cache_bytes` is what `pool` is a share of.
-    pub fn job(&self, tables: &Tables, cache_dir: &Path, cache_name: &str, cache_bytes: usize) -> Table {
-        let (mut job, mut lookup) = (Table::new(), Table::new());
-        let set = |table: &mut Table, key: &str, value: String| drop(table.insert(key.into(), value.into()));
-        set(&mut job, "source", if self.source_delay_ms > 0 { "-".into() } else { tables.source.clone() });
-        set(&mut job, "cache-dir", cache_dir.display().to_string());
-        set(&mut lookup, "table", tables.lookup.clone());
-        if self.engine == Engine::Classic {
-            job.extend(toml! { build = "insert" probe = "row" io = "pread" eviction = "lru" });
-        }
-        if let Some(pool) = self.pool {
-            let bytes = pool * cache_bytes as f64;
-            // Left alone, the index is served first, as the engine does it.
-            let index = self.index_share.map_or(
-                (bytes * 15.0 / 16.0)
-                    .min(self.lookup_rows as f64 * if self.engine == Engine::Classic { 28.0 } else { 10.0 }),
-                |share| share * bytes,
-            );
-            [("index-cache", index), ("data-cache", bytes - index), ("memory", 1.1 * bytes + f64::from(40 << 20))]
-                .into_iter()
-                .for_each(|(key, bytes)| set(&mut job, key, (bytes as u64).to_string()));
-        }
-        if self.saved != Saved::No {
-            set(&mut lookup, "cache", cache_name.into());
-            lookup.insert("recache".into(), (self.saved == Saved::Stale).into());
-        }
-        let returned: Vec<_> = (1..=self.returned.min(self.columns)).map(|column| format!("c{column}")).collect();
-        if self.table.is_none() {
-            lookup.extend(toml! { on = "k" type = "k=int" });
-            set(&mut lookup, "return", returned.join(","));
-        }
-        let [source, table] = &tables.names;
-        match (self.home, self.scenario) {
-            (Home::File, _) => {}
-            (_, Scenario::SqlJoin) => {
-                set(&mut job, "source", tables.lookup.clone());
-                set(
-                    &mut job,
-                    "source-sql",
-                    format!(
-                        "SELECT n, {source}.k, q, {} FROM {source} LEFT JOIN {table} ON {source}.k = {table}.k ORDER BY n",
-                        returned.join(", ")
-                    ),
-                );
-                return job;
-            }
-            _ if self.selectivity < 1.0 => set(
-                &mut lookup,
-                "lookup-sql",
-                // Against a fraction, PostgreSQL would cast the column and pass over its index.
-                format!("SELECT * FROM {table} WHERE k < {:.0}", 7.0 * self.selectivity * self.lookup_rows as f64),
-            ),
-            _ => set(&mut lookup, "lookup-table", table.clone()),
-        }
-        lookup.extend(self.prebuild.map(|prebuild| ("prebuild".into(), prebuild.into())));
-        let tuning = lookaside::options::Tuning::augment_args(clap::Command::new(""));
-        for (key, value) in self.options.clone() {
-            if tuning.get_arguments().any(|option| option.get_long() == Some(&key)) {
-                job.insert(key, value)
-            } else {
-                lookup.insert(key, value)
-            };
-        }
-        let (lookups, columns) = self.steps(lookup, &returned);
-        job.extend([("lookup".into(), lookups.into()), ("column".into(), columns.into())]);
-        job
+    /// The job as the engine reads it, with tables that do not exist.
+    pub fn example_job(&self, cache_dir: &Path) -> Result<lookaside::Job> {
+        let tables = Tables { source: "s".into(), lookup: "t".into(), ..Tables::default() };
+        let job = self.job(&Setting { tables: &tables, cache_dir, cache_name: "c", memory: None });
+        Ok(lookaside::Job::from_toml(&job.to_string(), Path::new("the job made from the factors"))?)
     }
 
-    /// A source row qualifies if its `q`, which is uniform from 0 to 99, is low enough.
-    fn steps(&self, mut lookup: Table, returned: &[String]) -> (Vec<Table>, Vec<Table>) {
-        let column = |name: &str, value: String| {
-            Table::from_iter([("name".into(), name.into()), ("value".into(), value.into())])
-        };
-        let if_qualifying = |value: String| format!("IIF(q < {}, {value}, NULL)", 100.0 * self.qualifying);
-        let mut columns = Vec::new();
-        match self.call {
-            None => {}
-            Some(Call::Connected) => {
-                columns.extend(returned.iter().map(|name| column(name, if_qualifying(name.clone()))))
-            }
-            Some(Call::Unconnected) => {
-                columns.extend(returned.iter().map(|name| column(name, if_qualifying(format!(":LKP.t(k).{name}")))))
-            }
-            Some(Call::Concatenated) => {
-                lookup.insert("return".into(), "joined".into());
-                columns.push(column("joined", if_qualifying(":LKP.t(k)".into())));
-                columns.extend(returned.iter().zip(0..).map(|(name, at)| {
-                    column(name, format!("SUBSTR(joined, {}, {})", 1 + at * self.width, self.width))
-                }));
-            }
+    /// About how large the table is.
+    pub fn table_bytes(&self) -> u64 {
+        match &self.table {
+            Some(path) => std::fs::metadata(path).map_or(0, |file| file.len()),
+            None => self.lookup_rows.saturating_mul(self.columns.saturating_mul(self.width + 1) + 10) as u64,
         }
-        if matches!(self.call, Some(Call::Unconnected | Call::Concatenated)) {
-            lookup.extend(toml! { name = "t" args = ["k"] });
-        }
-        // A marker that never occurs keeps further lookups from sharing the first one's cache.
-        let further = (1..self.lookups).map(|number| {
-            lookup.clone().into_iter().chain([("lookup-null".into(), format!("none{number}").into())]).collect()
-        });
-        ([lookup.clone()].into_iter().chain(further).collect(), columns)
     }
 }

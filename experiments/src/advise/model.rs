@@ -2,25 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-/// The fewest misses that any eviction policy could have, by Belady's rule.
-pub fn belady_misses(trace: &[usize], frames: usize) -> usize {
-    let mut later = HashMap::new();
-    let mut next_uses: Vec<_> =
-        trace.iter().enumerate().rev().map(|(at, page)| later.insert(page, at).unwrap_or(trace.len() + at)).collect();
-    next_uses.reverse();
-    // A resident page is known by when it is next wanted.
-    let mut resident = BTreeSet::new();
-    let misses = |&(at, next_use): &(usize, usize)| {
-        let is_miss = !resident.remove(&at);
-        if resident.len() >= frames {
-            resident.pop_last();
-        }
-        resident.insert(next_use);
-        is_miss
-    };
-    next_uses.into_iter().enumerate().filter(misses).count()
-}
-
 /// The misses of a pool that keeps its most recently used pages, when `window` probes share their reads.
 /// `is_warm` says that it starts full, as after a build.
 pub fn recency_misses(trace: &[usize], frames: usize, window: usize, is_warm: bool) -> usize {
@@ -46,5 +27,5 @@ pub fn recency_misses(trace: &[usize], frames: usize, window: usize, is_warm: bo
 #[test]
 fn the_textbook_trace_has_its_known_misses() {
     let trace = [7, 0, 1, 2, 0, 3, 0, 4, 2, 3, 0, 3, 2, 1, 2, 0, 1, 7, 0, 1];
-    assert_eq!((belady_misses(&trace, 3), recency_misses(&trace, 3, 1, false)), (9, 12));
+    assert_eq!(recency_misses(&trace, 3, 1, false), 12);
 }

@@ -1,31 +1,14 @@
 //! The real `lookaside-lab`. Nothing here depends on how long anything takes.
 
+mod devices;
+mod instruments;
+mod shell;
+mod sweeps;
+
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-
-fn scratch() -> tempfile::TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}
-
-fn shell(dir: &Path, script: &str) -> String {
-    let output = Command::new("bash")
-        .args(["-ec", script])
-        .current_dir(dir)
-        .env("LAB", env!("CARGO_BIN_EXE_lookaside-lab"))
-        .env("ROOT", ROOT)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn json(path: &Path) -> Value {
-    std::fs::read_to_string(path).unwrap().parse().unwrap()
-}
+use shell::{ROOT, json, scratch, shell, trials};
 
 /// Runs the experiment that the manual shows, under a name that looks like markup.
 fn run_the_manuals_experiment(dir: &Path) {
@@ -44,11 +27,10 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
     assert_eq!(verdict(dir), "holds");
     // The kernel also counts the program and its inputs, if a busy machine has evicted them. That can only add.
     let mut excesses = Vec::new();
-    for trial in csv::Reader::from_path(dir.join("r/trials.csv")).unwrap().deserialize() {
-        let trial: std::collections::HashMap<String, String> = trial.unwrap();
+    for trial in trials(dir) {
         let [ours, kernels] =
             ["engine_read_bytes", "process_read_bytes"].map(|name| trial[name].parse::<f64>().unwrap());
-        let excess = if trial["io"].ends_with("direct") { kernels - ours } else { 0.0 };
+        let excess = if trial["obtained"].contains("page-cache=bypass") { kernels - ours } else { 0.0 };
         assert!(ours > 0.0 && excess >= 0.0, "{trial:?}");
         excesses.push(excess / (0.02 * ours + 2e5));
     }
@@ -75,8 +57,8 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
     shell(dir, "sed -Ei '/pool=0.1/s/,[0-9a-f]{16},/,0000000000000000,/' r/trials.csv; $LAB report r");
     assert_eq!(verdict(dir), "inconclusive");
     assert!(
-        shell(dir, "sed -i 's/\"format\": 1/\"format\": 2/' r/manifest.json; ! $LAB report r 2>&1")
-            .contains("format is 2")
+        shell(dir, "sed -i 's/\"format\": 2/\"format\": 3/' r/manifest.json; ! $LAB report r 2>&1")
+            .contains("format is 3")
     );
 }
 
@@ -84,7 +66,8 @@ fn a_new_experiment_runs_resumes_and_follows_its_trials() {
 fn the_published_results_follow_from_their_raw_rows() {
     shell(
         scratch().path(),
-        "mkdir r; cp $ROOT/results/full/{manifest.json,trials.csv} r; $LAB report r; diff -r r $ROOT/results/full",
+        "mkdir r; cp $ROOT/results/curves/{manifest.json,trials.csv,records.jsonl} r; $LAB report r; diff -r r $ROOT/results/curves
+         mkdir s; cp $ROOT/results/full/{manifest.json,trials.csv} s; $LAB report s; cmp {s,$ROOT/results/full}/verdicts.json",
     );
 }
 
@@ -111,35 +94,6 @@ fn a_browser_shows_the_report_offline_with_odd_names_as_text() {
             && page.contains("<circle")
     );
     assert!(!["<script", "<i>", "src=", "<link"].iter().any(|markup| page.contains(markup)));
-}
-
-/// Other tests share the device, so both tools must see the same interval: iostat's one report is the command's life.
-#[test]
-fn watch_agrees_with_iostat() {
-    let scratch = scratch();
-    let work = "(sleep 1; dd if=/dev/zero of=f bs=1M count=400 oflag=direct; dd if=f of=/dev/null bs=64k iflag=direct) 2> /dev/null";
-    let attempt = |_| {
-        shell(
-            scratch.path(),
-            &format!("{work} & $LAB watch --json watch.json -- iostat -dxy -o JSON 5 1 > iostat.json; wait"),
-        );
-        let (ours, theirs) =
-            (json(&scratch.path().join("watch.json"))["device"].take(), json(&scratch.path().join("iostat.json")));
-        let Some(disk) = theirs["sysstat"]["hosts"][0]["statistics"][0]["disk"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|disk| disk["disk_device"] == ours["name"])
-        else {
-            return ours.is_null();
-        };
-        let number = |report: &Value, name: &str| report[name].as_f64().or(report[&name[1..]].as_f64()).unwrap();
-        let agrees =
-            |name: &&str| (number(&ours, name) - number(disk, name)).abs() <= 0.05 * number(disk, name) + 0.011;
-        number(&ours, "rkB/s") > 0.0
-            && ["r/s", "rkB/s", "w/s", "wkB/s", "r_await", "w_await", "rareq-sz", "aqu-sz", "%util"].iter().all(agrees)
-    };
-    assert!((0..3).any(attempt), "{}", shell(scratch.path(), "cat watch.json iostat.json"));
 }
 
 #[test]
