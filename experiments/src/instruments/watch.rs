@@ -72,6 +72,15 @@ fn report_device(name: &str, label: &str, figures: &Figures, seconds: f64) -> Va
     device
 }
 
+/// Ctrl-C is for the command alone, so that its figures are still reported.
+#[expect(unsafe_code, reason = "signal has no safe wrapper")]
+fn outlive(command: &mut std::process::Command) -> std::io::Result<std::process::ExitStatus> {
+    let mut child = command.spawn()?;
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+    child.wait()
+}
+
 fn write(path: &Path, text: String) -> Result<()> {
     std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
@@ -89,7 +98,7 @@ pub fn watch(options: &Options) -> Result<u8> {
         child.env(lookaside::Counters::LOG_VARIABLE, counter_log.path());
     }
     let own_before = own_figures()?;
-    let (status, readings) = sampled(name.as_deref(), *interval, || child.status())?;
+    let (status, readings) = sampled(name.as_deref(), *interval, || outlive(&mut child))?;
     let status = status.with_context(|| format!("cannot run {}", command[0].display()))?;
     let process = own_figures_since(&own_before)?;
 

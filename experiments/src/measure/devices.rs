@@ -41,6 +41,10 @@ pub fn label(dir: &Path) -> &'static str {
     }
 }
 
+pub fn is_emulated(label: &str) -> bool {
+    label.starts_with("emulated")
+}
+
 /// Scratch folders.
 pub struct Disks {
     pub own: PathBuf,
@@ -53,7 +57,8 @@ impl Disks {
     /// The first or the second of a kind.
     pub fn of_kind(&self, device: Device, number: usize) -> Option<&PathBuf> {
         match device {
-            Device::Own => [Some(&self.own), self.dedicated.as_ref()][number],
+            Device::Own if number == 0 => Some(&self.own),
+            Device::Own => self.dedicated.as_ref(),
             kind => self.emulated.iter().filter(|dir| emulated_kind(dir) == Some(kind)).nth(number),
         }
     }
@@ -71,18 +76,10 @@ impl Disks {
         }
     }
 
-    /// Those that have direct I/O, and are not `known`.
-    pub fn characterise(&self, known: &[Character]) -> Vec<Character> {
-        let mut seen: Vec<_> = known.iter().map(|own| (own.label.as_str(), own.name.clone())).collect();
-        let mut characters = Vec::new();
-        for dir in [&self.own].into_iter().chain(&self.dedicated).chain(&self.emulated) {
-            let identity = (label(dir), device_name(dir));
-            if !seen.contains(&identity) {
-                seen.push(identity);
-                characters.extend(Character::measure(dir).ok());
-            }
-        }
-        characters
+    /// Those that have direct I/O.
+    pub fn characterise(&self) -> Vec<Character> {
+        let dirs = [&self.own].into_iter().chain(&self.dedicated).chain(&self.emulated);
+        dirs.filter_map(|dir| Character::measure(dir).ok()).collect()
     }
 }
 

@@ -79,10 +79,12 @@ fn obtained(stats: &Stats) -> Obtained {
     obtained
 }
 
-/// What the pools of a tree can hold. `None` for a store that has none.
+/// What the pools of a tree can hold. `None` for a store that has none, and after a sweep, which borrows from them.
 pub fn pool_capacity(stats: &Stats) -> Option<u64> {
     let store = stats.lookups.first()?.store;
-    (obtained(stats).get("store")? == "tree").then_some(store.index.capacity_bytes + store.data.capacity_bytes)
+    let obtained = obtained(stats);
+    (obtained.get("store")? == "tree" && obtained.get("probe")? != "spill")
+        .then_some(store.index.capacity_bytes + store.data.capacity_bytes)
 }
 
 fn merged<'a>(buckets: impl Iterator<Item = &'a (u64, u64)>) -> Histogram<u64> {

@@ -170,7 +170,10 @@ impl Bench {
         let mut memory =
             pools::memory_for(workload, pool_bytes, size, &workload.example_job(setting.cache_dir)?.tuning);
         if workload.engine == Engine::Defaults && workload.scenario == Scenario::Lookup {
-            let pilot = Workload { source_delay_ms: 0, ..workload.clone() };
+            let mut pilot = Workload { source_delay_ms: 0, ..workload.clone() };
+            if workload.saved != Saved::No {
+                pilot.options.insert("probe".into(), "batch".into());
+            }
             memory = self.corrected(&pilot, setting, memory, pool_bytes)?;
         }
         Ok(Some((pool_bytes, memory)))

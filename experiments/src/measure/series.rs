@@ -78,8 +78,13 @@ impl EngineLog {
 
     /// That of most of the lines which were written in a time.
     fn phase(&self, time: std::ops::Range<f64>) -> &'static str {
-        let lines: Vec<_> = self.0.values().flatten().filter(|line| time.contains(&line.unix_seconds)).collect();
-        match lines.iter().filter(|line| line.is_building).count() {
+        let mut lines = Vec::new();
+        for own in self.0.values() {
+            let [start, end] =
+                [time.start, time.end].map(|moment| own.partition_point(|line| line.unix_seconds < moment));
+            lines.extend(&own[start..end.max(start)]);
+        }
+        match lines.iter().filter(|line: &&&Counters| line.is_building).count() {
             _ if lines.is_empty() => "",
             building if 2 * building > lines.len() => "build",
             _ => "probe",

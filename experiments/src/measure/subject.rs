@@ -1,5 +1,6 @@
 //! The fresh process in which a trial's job runs, through the library's public interface.
 
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
@@ -22,6 +23,8 @@ pub struct Order {
     /// Time to waste, as a share of the time taken.
     slowdown: f64,
     is_traced: bool,
+    /// Whether it says when it is ready, and then waits for a byte on its input.
+    waits: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Launcher {
     pub counter_log: Option<PathBuf>,
     /// With this, the process runs under strace.
     pub call_counts: Option<PathBuf>,
+    /// Whether the processes wait for [`start_together`].
+    pub waits: bool,
 }
 
 impl Launcher {
@@ -62,12 +67,36 @@ impl Launcher {
 
     pub fn start(&self, job: &toml::Table, workload: &Workload) -> Result<Child> {
         let digested = if workload.table.is_none() { vec!["n".into(), "c1".into()] } else { Vec::new() };
-        let order = Order { job: job.to_string(), digested, slowdown: workload.slowdown, is_traced: workload.trace };
+        let order = Order {
+            job: job.to_string(),
+            digested,
+            slowdown: workload.slowdown,
+            is_traced: workload.trace,
+            waits: self.waits,
+        };
         let mut command = self.command(&std::env::current_exe()?);
         // The environment keeps a password out of the process list.
         command.arg("trial").env("LOOKASIDE_LAB_ORDER", serde_json::to_string(&order)?);
         Ok(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
     }
+}
+
+/// Otherwise the first of many short jobs could end before the last had begun.
+pub fn start_together(children: &mut [Child]) {
+    // A process that has failed says why when it is heard.
+    for output in children.iter_mut().flat_map(|child| &mut child.stdout) {
+        let _ = output.read_exact(&mut [0]);
+    }
+    for input in children.iter_mut().flat_map(|child| &mut child.stdin) {
+        let _ = input.write_all(b"\n");
+    }
+}
+
+fn wait_for_the_others() -> std::io::Result<()> {
+    std::io::stdout().write_all(b"\n")?;
+    // Not through the buffered input, which might take some of a source that follows.
+    rustix::io::read(std::io::stdin(), &mut [0])?;
+    Ok(())
 }
 
 pub fn hear(child: Child) -> Result<Testimony> {
@@ -102,6 +131,9 @@ pub fn perform(order: &Order) -> Result<Testimony> {
     let mut sum = 0u64;
     let consume = |batch| digest(&batch, &order.digested).map(|own| sum = sum.wrapping_add(own));
     let before = own_figures()?;
+    if order.waits {
+        wait_for_the_others()?;
+    }
     let started = Instant::now();
     let mut stats = match observer.with_counter_log(|| job.stream_observed(&observer, consume)) {
         Err(error) if error.kind() == ErrorKind::Unavailable => {

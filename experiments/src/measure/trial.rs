@@ -13,8 +13,10 @@ use super::devices::{self, Aligned, open_direct};
 use super::fio::Pattern;
 use super::responses::{Measured, add_rates, summarise};
 use super::scene::{Bench, Scene};
-use super::subject::{Launcher, Testimony, hear};
-use super::system::{Figures, Reading, device_name, evict, residency, wait_until_quiet};
+use super::subject::{Launcher, Testimony, hear, start_together};
+use super::system::{
+    Figures, Reading, device_name, evict, own_figures, own_figures_since, residency, wait_until_quiet,
+};
 use super::{pools, restart, series};
 use crate::workload::{Place, Saved, Scenario, Workload};
 
@@ -39,13 +41,17 @@ fn set_temperatures(workload: &Workload, scene: &Scene) -> Result<()> {
 fn beside_writer<T>(dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<(T, Figures)> {
     let file = open_direct(&dir.join("competitor"))?;
     let stop = AtomicBool::new(false);
+    let (has_written, first_write) = std::sync::mpsc::channel::<()>();
     let write = || {
         let block = Box::new(Aligned([1; 1 << 20]));
-        let mut numbers = (0u64..).take_while(|_| !stop.load(Relaxed));
+        file.write_all_at(&block.0, 0)?;
+        drop(has_written);
+        let mut numbers = (1u64..).take_while(|_| !stop.load(Relaxed));
         numbers.try_for_each(|number| file.write_all_at(&block.0, (number % 64) << 20))
     };
     std::thread::scope(|scope| {
         let writer = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, write)?;
+        let _ = first_write.recv();
         let sampled = series::sampled(device_name(dir).as_deref(), None, work);
         stop.store(true, Relaxed);
         writer.join().expect("the writer does not panic")?;
@@ -79,6 +85,7 @@ fn feed_slowly(mut pipe: ChildStdin, source: &str, pause: Duration) -> std::io::
 /// Runs all of a scene's jobs at once.
 fn run_jobs(workload: &Workload, scene: &Scene, launcher: &Launcher) -> Result<Vec<Testimony>> {
     let mut children: Vec<_> = scene.jobs.iter().map(|job| launcher.start(job, workload)).collect::<Result<_>>()?;
+    start_together(&mut children);
     let pause = Duration::from_millis(workload.source_delay_ms);
     let testimonies: Vec<_> = std::thread::scope(|scope| {
         for (child, tables) in children.iter_mut().zip(&scene.tables).filter(|_| !pause.is_zero()) {
@@ -133,6 +140,7 @@ impl Bench {
         let launcher = Launcher {
             counter_log: (workload.interval_ms > 0).then(|| records.path().join("counters")),
             call_counts: workload.count_calls.then(|| records.path().join("calls")),
+            waits: true,
         };
         let mut measured = match workload.scenario {
             Scenario::Restart => restart::restart(workload, &scene.tables[0].source, &scene.cache_dir)?,
@@ -142,9 +150,12 @@ impl Bench {
                     .run(file)?
             }
             Scenario::SortSource => {
+                let before = own_figures()?;
                 let sort_seconds = sort_source(&scene.tables[0].source, records.path(), &mut scene.jobs[0])?;
+                let sort_cpu_seconds = own_figures_since(&before)?["cpu_seconds"];
                 let mut measured = self.run_among_others(workload, &scene, &launcher)?;
                 measured.figures["seconds"] += sort_seconds;
+                measured.figures["cpu_seconds"] += sort_cpu_seconds;
                 measured
             }
             Scenario::Lookup | Scenario::SqlJoin => self.run_among_others(workload, &scene, &launcher)?,
@@ -164,7 +175,9 @@ impl Bench {
             Some(dir) => beside_writer(dir, || measure_jobs(workload, scene, launcher)),
             None => measure_jobs(workload, scene, launcher).map(|measured| (measured, Figures::new())),
         };
-        refresher.map(hear).transpose()?;
+        if let Some(refresher) = refresher {
+            hear(refresher)?;
+        }
         let (mut measured, of_writer) = outcome?;
         measured.figures.extend(of_writer);
         Ok(measured)

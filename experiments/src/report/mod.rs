@@ -5,6 +5,7 @@ pub mod curves;
 mod figures;
 pub mod series;
 
+use crate::measure::devices::is_emulated;
 use std::path::Path;
 
 use anyhow::Result;
@@ -107,8 +108,7 @@ impl Report<'_> {
             series.push(json!({ "arm": trial.arm, "device": trial.measured.obtained.get("device"), "figure": figure }));
         }
         let is_on_real_disk = |trial: &&Trial| {
-            let is_emulated =
-                trial.measured.obtained.get("device").is_some_and(|device| device.starts_with("emulated"));
+            let is_emulated = trial.measured.obtained.get("device").is_some_and(|device| is_emulated(device));
             trial.measured.figures.contains_key("r_await") && !is_emulated
         };
         let real: Vec<_> = trials.into_iter().filter(is_on_real_disk).collect();
@@ -152,6 +152,7 @@ pub fn write(dir: &Path) -> Result<String> {
     let mut templates = Environment::new();
     templates.set_trim_blocks(true);
     templates.add_filter("md", markdown);
+    templates.add_filter("level", |level: f64| level.to_string());
     templates.add_filter("rounded", |value: Option<f64>| value.map(rounded).unwrap_or_default());
     templates.add_filter("estimate", |value: ViaDeserialize<Option<Estimate>>| {
         value.map(|own| own.to_string()).unwrap_or_default()

@@ -1,5 +1,6 @@
 //! A claim at one combination of levels: its two arms, and what their trials show.
 
+use crate::measure::devices::is_emulated;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
@@ -114,6 +115,28 @@ impl Comparison<'_> {
         phrases
     }
 
+    /// Why these pairs of trials cannot be compared, if they cannot.
+    fn objection(&self, pairs: &[[&Measured; 2]]) -> Option<String> {
+        for pair in pairs {
+            if let [Some(a), Some(b)] = pair.map(|measured| measured.obtained.get("device"))
+                && a != b
+                && (is_emulated(a) || is_emulated(b))
+            {
+                return Some(format!("an emulated disk is compared only with one of its kind ({a} against {b})"));
+            }
+            for figures in pair.iter().filter(|own| own.flag.contains("pool_obtained_bytes")).map(|own| &own.figures) {
+                if let [Some(obtained), Some(asked)] =
+                    ["pool_obtained_bytes", "pool_asked_bytes"].map(|name| figures.get(name))
+                {
+                    return Some(format!("an arm got pools of {obtained} bytes, and asked for {asked}"));
+                }
+            }
+        }
+        let differences = Vec::from_iter(self.unnamed_differences(pairs)).join(" and ");
+        (!differences.is_empty())
+            .then(|| format!("the arms also differ in {differences}; fix that setting, or name it in also-differs"))
+    }
+
     pub fn judge(&self, evidence: &Evidence) -> Point {
         let claim = self.claim;
         let by_round = |arm: &Factors| -> BTreeMap<_, _> {
@@ -132,27 +155,24 @@ impl Comparison<'_> {
             None => estimate(a.values().map(|measured| value(measured))),
         };
         let need = self.arms().find_map(|arm| evidence.lacked_by(arm));
-        let differences = Vec::from_iter(self.unnamed_differences(&pairs)).join(" and ");
+        let objection = self.objection(&pairs);
         let (finding, mut summary) = match (ratio, need) {
             (None, Some(need)) => (Finding::NotTestable, format!("needs {need}")),
             _ if mismatches > 0 => {
                 (Finding::Inconclusive, format!("the arms gave different answers in {mismatches} rounds"))
             }
-            _ if !differences.is_empty() => (
-                Finding::Refused,
-                format!("the arms also differ in {differences}; fix that setting, or name it in also-differs"),
-            ),
+            _ if let Some(objection) = objection => (Finding::Refused, objection),
             (Some(ratio @ Estimate { interval: Some(interval), .. }), _) => (claim.decide(interval), ratio.to_string()),
             _ => (Finding::Inconclusive, "fewer than six rounds gave this response".into()),
         };
-        if let Some(device) = evidence.device_of(&self.a).filter(|device| device.starts_with("emulated")) {
+        if let Some(device) = evidence.device_of(&self.a).filter(|device| is_emulated(device)) {
             summary += &format!(", on an {device}");
         }
         let median = |arm: &Factors| Some(evidence.estimate(arm, &claim.response)?.median);
         Point {
             levels: label(&claim.grid().levels_at(&self.line, self.stop.as_ref())),
             finding,
-            ratio: ratio.filter(|_| finding != Finding::Refused),
+            ratio: ratio.filter(|_| finding != Finding::Refused && mismatches == 0),
             responses: [median(&self.a), self.b.as_ref().and_then(median)],
             summary,
         }

@@ -47,7 +47,8 @@ pub struct Crossing {
 pub struct Try {
     pub at: f64,
     pub predicted_to_hold: bool,
-    pub ratio: f64,
+    /// `None` if its trials failed or have not run, which counts as wrong.
+    pub ratio: Option<f64>,
     pub is_right: bool,
 }
 
@@ -102,12 +103,10 @@ impl Curve {
         }
         curve.find_crossings();
         for follow_up in follow_ups() {
-            let ratio = claim.followed_up(follow_up).judge(evidence).ratio;
-            if let (Some(predicted_to_hold), Some(ratio), Some(at)) =
-                (follow_up.predicted_to_hold, ratio, level_number(&follow_up.stop))
-            {
-                let is_right = claim.accepted().contains(&ratio.median) == predicted_to_hold;
-                curve.add_try(Try { at, predicted_to_hold, ratio: ratio.median, is_right });
+            if let Some((predicted_to_hold, at)) = follow_up.predicted_to_hold.zip(level_number(&follow_up.stop)) {
+                let ratio = claim.followed_up(follow_up).judge(evidence).ratio.map(|ratio| ratio.median);
+                let is_right = ratio.is_some_and(|ratio| claim.accepted().contains(&ratio) == predicted_to_hold);
+                curve.add_try(Try { at, predicted_to_hold, ratio, is_right });
             }
         }
         curve
@@ -121,7 +120,8 @@ impl Curve {
         point: Option<Point>,
         evidence: &Evidence,
     ) {
-        if values.iter().any(Option::is_some) {
+        // A stop whose trials failed stays, so that no range is stated across it.
+        if values.iter().any(Option::is_some) || point.as_ref().is_some_and(|own| own.finding != Finding::NotTestable) {
             let cache_bytes = evidence.estimate(arm, "cache_bytes").map(|bytes| bytes.median);
             let place = self.stops.partition_point(|stop| stop.at <= at);
             self.stops.insert(place, Stop { at, values, cache_bytes, point });

@@ -1,6 +1,6 @@
 //! Experiment files: a workload, and claims that each name the arms they compare and their rule.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -137,6 +137,11 @@ impl Claim {
     fn check(&self) -> Result<()> {
         check_names(&self.id, [&self.response].into_iter())?;
         ensure!(self.threshold > 0.0, "the threshold must be above zero");
+        if let Some(b) = &self.b {
+            let differs = |name: &&String| self.a.get(*name) != b.get(*name) && !self.also_differs.contains(name);
+            let factors: BTreeSet<_> = self.a.keys().chain(b.keys()).filter(differs).collect();
+            ensure!(factors.len() <= 1, "the arms differ in {factors:?}; keep one, or name the others in also-differs");
+        }
         self.grid().check()
     }
 }
@@ -213,11 +218,10 @@ impl Experiment {
 }
 
 #[test]
-fn the_arms_of_each_built_in_comparison_differ_in_one_factor() {
-    for experiment in Experiment::built_in().unwrap() {
-        for claim in &experiment.claims {
-            let named: HashSet<_> = claim.a.keys().chain(claim.b.iter().flat_map(Factors::keys)).collect();
-            assert!(claim.b.is_none() || named.len() == 1, "{}: {named:?}", claim.id);
-        }
-    }
+fn arms_that_differ_in_two_factors_are_refused_and_no_built_in_claim_has_such() {
+    Experiment::built_in().unwrap();
+    let claim = "question = 'q'\n[[claim]]\nid = 'a'\ntext = 't'\nmeasure = 'm'\nresponse = 'seconds'\nthreshold = 3.0\n\
+                 a = { pool = 0.1 }\nb = { pool = 2.0, page-cache = 'use' }";
+    assert!(format!("{:#}", Experiment::parse("mine", claim).unwrap_err()).contains("page-cache"));
+    Experiment::parse("mine", &format!("{claim}\nalso-differs = ['page-cache']")).unwrap();
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::experiment::{Experiment, QUICK};
 use super::results::{FORMAT, Manifest, TrialLog};
 use super::schedule::Runner;
 use crate::measure::Bench;
-use crate::measure::devices::{Disks, emulated_kind};
+use crate::measure::devices::{Character, Disks, emulated_kind};
 
 /// The quick profile leaves out the built-in arms that have larger tables.
 const QUICK_TABLE_BYTES: u64 = 100_000_000;
@@ -83,7 +83,7 @@ impl Drop for Scratch {
     }
 }
 
-/// A table is there as a file, as a cache or two, and while it is sorted.
+/// A table is there as a file, as a cache or two, and while it is sorted. Crossings add further tables.
 fn check_space(experiments: &[(Experiment, u64)], dir: &Path) -> Result<()> {
     let mut sizes = BTreeSet::new();
     for (experiment, most_table_bytes) in experiments {
@@ -91,11 +91,11 @@ fn check_space(experiments: &[(Experiment, u64)], dir: &Path) -> Result<()> {
             let workload = experiment.workload(&arm)?;
             let copies = if workload.copies { workload.processes as u64 } else { 0 };
             let bytes = Some(workload.table_bytes()).filter(|bytes| bytes <= most_table_bytes);
-            sizes.extend(bytes.map(|bytes| bytes.saturating_mul(5 + copies)));
+            sizes.extend(bytes.map(|bytes| (bytes.saturating_mul(5 + copies), workload.order as u8)));
         }
     }
     let filesystem = rustix::fs::statvfs(dir)?;
-    let needed = bytesize::ByteSize(sizes.into_iter().fold(0, u64::saturating_add));
+    let needed = bytesize::ByteSize(sizes.into_iter().map(|(bytes, _)| bytes).fold(0, u64::saturating_add));
     let free = bytesize::ByteSize(filesystem.f_bavail * filesystem.f_frsize);
     ensure!(
         needed <= free,
@@ -218,8 +218,15 @@ pub fn run(options: &Options) -> Result<()> {
     let log = TrialLog::open(&options.out)?;
     let (disks, _folders) = scratch_folders(options, parent)?;
     check_space(&experiments, parent)?;
-    let new_devices = disks.characterise(&manifest.devices);
-    manifest.devices.extend(new_devices);
+    let devices = disks.characterise();
+    let labels = |devices: &[Character]| Vec::from_iter(devices.iter().map(|device| device.label.clone()));
+    if manifest.devices.is_empty() {
+        manifest.devices = devices;
+    } else if labels(&manifest.devices) != labels(&devices) {
+        return Err(
+            anyhow!("{} holds a run on other disks; choose another --out", options.out.display()).context(WrongCommand)
+        );
+    }
     let bench = Bench::new(disks, options.seed, options.postgres.clone());
     let mut runner = Runner { out: &options.out, manifest, bench, log };
     experiments.iter().try_for_each(|(experiment, most_table_bytes)| runner.run(experiment, *most_table_bytes))

@@ -88,11 +88,12 @@ impl Fixtures {
             Self::execute(url, &format!("CREATE TABLE {name} ({columns})"))?;
             fixtures.postgres_tables.extend(url.starts_with("postgres").then(|| name.to_owned()));
             let mut load = lookaside::Job::new(lookaside::Table::new(file));
-            (load.output.output, load.output.output_table) = (Some(lookaside::Table::new(url)), Some(name.into()));
+            load.output.output = Some(lookaside::Table::new(url));
+            load.output.output_table = Some(name.into());
             load.run(&Default::default())?;
-            index
-                .map(|columns| Self::execute(url, &format!("CREATE INDEX {name}_i ON {name} ({columns})")))
-                .transpose()?;
+            if let Some(columns) = index {
+                Self::execute(url, &format!("CREATE INDEX {name}_i ON {name} ({columns})"))?;
+            }
             Self::execute(url, &format!("ANALYZE {name}"))?;
             // Reading a new table sets its hint bits, which would otherwise be written during the first trial.
             if url.starts_with("postgres") {

@@ -60,11 +60,13 @@ impl Workload {
         let mut lookup = self.lookup(setting);
         let tuning = lookaside::options::Tuning::augment_args(clap::Command::new(""));
         for (key, value) in self.options.clone() {
-            let is_tuning = tuning.get_arguments().any(|option| option.get_long() == Some(&key));
             // A level cannot be left out, so this one stands for no feature.
-            if key != "ring" || value.as_str() != Some("none") {
-                if is_tuning { &mut job } else { &mut lookup }.insert(key, value);
+            if key == "ring" && value.as_str() == Some("none") {
+                continue;
             }
+            let is_tuning = tuning.get_arguments().any(|option| option.get_long() == Some(&key));
+            let section = if is_tuning { &mut job } else { &mut lookup };
+            section.insert(key, value);
         }
         let columns = self.computed_columns(&mut lookup);
         let mut lookups = vec![lookup; self.lookups];

@@ -138,6 +138,11 @@ impl Workload {
         );
         ensure!(self.source.is_some() == self.table.is_some(), "source and table go together");
         ensure!(!self.trace || (self.lookups == 1 && self.saved != Saved::No), "trace needs one saved cache");
+        let is_plain = self.source.is_none() && self.processes == 1;
+        ensure!(
+            is_plain || self.scenario != Scenario::SortSource,
+            "sort-source is for one process and generated tables"
+        );
         self.example_job(Path::new("caches")).map(drop)
     }
 
