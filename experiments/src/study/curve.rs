@@ -121,7 +121,7 @@ impl Curve {
         evidence: &Evidence,
     ) {
         // A stop whose trials failed stays, so that no range is stated across it.
-        if values.iter().any(Option::is_some) || point.as_ref().is_some_and(|own| own.finding != Finding::NotTestable) {
+        if point.as_ref().map_or(values.iter().any(Option::is_some), |own| own.finding != Finding::NotTestable) {
             let cache_bytes = evidence.estimate(arm, "cache_bytes").map(|bytes| bytes.median);
             let place = self.stops.partition_point(|stop| stop.at <= at);
             self.stops.insert(place, Stop { at, values, cache_bytes, point });
