@@ -150,7 +150,9 @@ def cases(rows: int) -> list[Case]:
 def beside(earlier: Path, case: Case) -> Case:
     """The same work, with the programs in the folder `earlier` as the only peer."""
     program, *arguments = case.arms[OURS]
-    return Case(case.name, 1 / 1.05, {OURS: case.arms[OURS], "earlier": [str(earlier / program), *arguments]}, reset=case.reset)
+    return Case(
+        case.name, 1 / 1.05, {OURS: case.arms[OURS], "earlier": [str(earlier / program), *arguments]}, reset=case.reset
+    )
 
 
 def prepare(rows: int, flights: Path | None) -> None:

@@ -11,7 +11,7 @@ use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Stor
 use lookaside_store::commit::SavedCache;
 use lookaside_store::io::{Disk, DiskConfig, PageCache};
 use lookaside_store::memory::{Ledger, Reservation};
-use lookaside_store::probe::{Index, PassSettings, Found, Probes};
+use lookaside_store::probe::{Found, Index, PassSettings, Probes};
 use serde_json::{Value, json};
 
 const BATCH: usize = 4096;
@@ -93,7 +93,8 @@ fn ours(arm: &str, rows: usize, keys: &[[u8; 8]]) -> Result<Value> {
         }
         "ours-stream" => {
             let (store, started) = (std::sync::Arc::new(SharedStore::new(saved()?, 2)), Instant::now());
-            let pass = store.start_pass(&PassSettings { kind: Probes::default(), threads: 2, users: 1 })?.expect("a tree");
+            let pass =
+                store.start_pass(&PassSettings { kind: Probes::default(), threads: 2, users: 1 })?.expect("a tree");
             for keys in keys.chunks(BATCH) {
                 let probes = &batches(keys)[0];
                 pass.ask(pass.hold(&[], probes)?, probes)?;
