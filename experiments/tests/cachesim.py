@@ -11,7 +11,7 @@ def misses(policy: str, path: str, frames: int) -> int:
     # The engine moves a page to the main queue after one further use.
     options = {"move_to_main_threshold": 1} if policy == "S3FIFO" else {}
     miss_ratio, _ = getattr(libcachesim, policy)(cache_size=frames, **options).process_trace(reader)
-    return int(round(miss_ratio * reader.get_num_of_req()))
+    return round(miss_ratio * reader.get_num_of_req())
 
 
 POLICIES = {"s3-fifo": "S3FIFO", "sieve": "Sieve", "clock": "Clock", "lru": "LRU", "belady": "Belady"}
