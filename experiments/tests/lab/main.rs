@@ -67,6 +67,7 @@ fn the_published_results_follow_from_their_raw_rows() {
     shell(
         scratch().path(),
         "mkdir r; cp $ROOT/results/curves/{manifest.json,trials.csv,records.jsonl} r; $LAB report r; diff -r r $ROOT/results/curves
+         mkdir l; cp $ROOT/results/long-trials/{manifest.json,trials.csv} l; $LAB report l; diff -r l $ROOT/results/long-trials
          mkdir s; cp $ROOT/results/full/{manifest.json,trials.csv} s; $LAB report s; cmp {s,$ROOT/results/full}/verdicts.json",
     );
 }
