@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use lookaside::options::{Auto, Build, ProbeMethod, Size, Tuning};
-use lookaside::strategy::{self, Outcome, Probing, TableUse, cost};
+use lookaside::strategy::{self, Outcome, Probing, TableUse, Workers, cost};
 use lookaside::{Job, Step};
 
 use self::model::recency_misses;
@@ -128,8 +128,8 @@ struct Frames {
 }
 
 impl Frames {
-    fn of(shape: &Shape, tuning: &Tuning, store_bytes: usize) -> Self {
-        let all = strategy::pool_pages(store_bytes, (shape.index_pages + shape.data_pages) as usize) as f64;
+    fn of(shape: &Shape, tuning: &Tuning, store_bytes: usize, threads: usize) -> Self {
+        let all = strategy::pool_pages(store_bytes, (shape.index_pages + shape.data_pages) as usize, threads) as f64;
         let given = |size: Auto<Size>| size.0.map(|size| size.0 as f64 / PAGE_BYTES);
         let index = given(tuning.index_cache).unwrap_or(shape.index_pages.min(all * 15.0 / 16.0));
         Self { index, data: given(tuning.data_cache).unwrap_or(all - index).max(1.0) }
@@ -162,10 +162,10 @@ fn tree_build_seconds(shape: &Shape, build: Build, frames: &Frames, costs: &Cost
     pages * PAGE_BYTES * costs.insert_byte + shape.rows * reads_per_row * costs.lone_read
 }
 
-fn predict_tree(shape: &Shape, tuning: &Tuning, store_bytes: usize, batch_rows: f64, costs: &Costs) -> Prediction {
-    let frames = Frames::of(shape, tuning, store_bytes);
+fn predict_tree(shape: &Shape, tuning: &Tuning, store_bytes: usize, workers: &Workers, costs: &Costs) -> Prediction {
+    let frames = Frames::of(shape, tuning, store_bytes, workers.threads);
     let is_by_row = tuning.probe == ProbeMethod::Row;
-    let window = if is_by_row { 1 } else { (batch_rows * shape.hit_share) as usize + 1 };
+    let window = if is_by_row { 1 } else { (workers.portion.rows as f64 * shape.hit_share) as usize + 1 };
     let reads = random_reads(shape, &frames, window);
     let early_share = (cost::PROBES_BEFORE_SPILLING as f64 / shape.probes).min(1.0);
     let probing = Probing {
@@ -193,7 +193,7 @@ fn predict(shapes: &[Shape], tuning: &Tuning, costs: &Costs) -> Prediction {
     let mut total = Prediction::default();
     for (shape, store_bytes) in shapes.iter().zip(strategy::shares(tuning, cache_bytes, &sizes)) {
         let own = match store_for(shape, tuning, store_bytes, workers.threads) {
-            Outcome::Tree => predict_tree(shape, tuning, store_bytes, workers.portion.rows as f64, costs),
+            Outcome::Tree => predict_tree(shape, tuning, store_bytes, &workers, costs),
             hashed => predict_hashed(shape, hashed == Outcome::Partitioned, costs),
         };
         total.reads += own.reads;

@@ -27,8 +27,8 @@ impl CacheSize {
 /// The least limit of which the engine's own rules leave `pool_bytes` for one cache's pools.
 fn limit_for(pool_bytes: u64, size: CacheSize, tuning: &Tuning) -> u64 {
     let pools_under = |limit_bytes: u64| {
-        let (cache_bytes, _) = strategy::cache_bytes(tuning, limit_bytes as usize);
-        strategy::pool_pages(cache_bytes, (size.bytes() / PAGE_BYTES) as usize) as u64 * PAGE_BYTES
+        let (cache_bytes, workers) = strategy::cache_bytes(tuning, limit_bytes as usize);
+        strategy::pool_pages(cache_bytes, (size.bytes() / PAGE_BYTES) as usize, workers.threads) as u64 * PAGE_BYTES
     };
     let mut limit_bytes = LEAST_LIMIT_BYTES;
     while pools_under(limit_bytes) < pool_bytes {

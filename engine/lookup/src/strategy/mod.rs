@@ -12,7 +12,7 @@ pub use database::{Asking, asks_database};
 pub use probing::{Probing, builders, may_spill, probe_decision, reads_all_first, spills};
 pub use store::{Loading, Outcome, TableUse, cache_bytes, limit_bytes, loading, maps, pool_pages, store_config};
 
-pub use crate::budget::shares;
+pub use crate::budget::{Workers, shares};
 use crate::stats::Decision;
 
 /// A choice, and why it was made.

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 pub use lookaside_store::adaptive::Outcome;
 use lookaside_store::adaptive::{Access, Prospect};
-use lookaside_store::btree::{Config, Store};
+use lookaside_store::btree::{Config, SharedStore, Store};
 use lookaside_store::paging::PageSize;
 use lookaside_store::probe::Index;
 
@@ -146,7 +146,7 @@ pub fn cache_bytes(tuning: &Tuning, limit_bytes: usize) -> (usize, Workers) {
     (limit_bytes.saturating_sub(Limit::PROGRAM_BYTES + workers.bytes), workers)
 }
 
-/// How many of a tree's pages of 4 KiB its pools hold.
-pub fn pool_pages(memory_bytes: usize, pages: usize) -> usize {
-    Store::pool_pages(memory_bytes, PageSize::MIN, pages)
+/// How many of a tree's pages of 4 KiB its pools hold, while so many threads probe it.
+pub fn pool_pages(memory_bytes: usize, pages: usize, threads: usize) -> usize {
+    Store::pool_pages(memory_bytes - SharedStore::readers_bytes(memory_bytes, threads), PageSize::MIN, pages)
 }

@@ -102,16 +102,25 @@ impl SharedStore {
         })
     }
 
+    fn most_handles(memory_bytes: usize, threads: usize) -> usize {
+        threads.min(1 + memory_bytes / Self::HANDLES_SHARE / Self::HANDLE_BYTES).max(1)
+    }
+
+    /// What so many threads' own reads take from the pools. The first has the store's own allowance for reading.
+    pub fn readers_bytes(memory_bytes: usize, threads: usize) -> usize {
+        (Self::most_handles(memory_bytes, threads) - 1) * Self::HANDLE_BYTES
+    }
+
     /// An idle handle, or a new one if the budget allows, or else the next that another thread is done with.
     fn take_handle(&self) -> Result<Handle> {
         let mut handles = self.handles.lock();
         loop {
             let mut state = self.state.write();
             let State { store, is_flushed, .. } = &mut *state;
-            let most = self.threads.min(1 + store.memory_bytes() / Self::HANDLES_SHARE / Self::HANDLE_BYTES).max(1);
+            let most = Self::most_handles(store.memory_bytes(), self.threads);
             if handles.idle.is_empty() && handles.made < most {
-                // The first has the store's own allowance for reading.
-                store.set_aside_for_readers(handles.made * Self::HANDLE_BYTES)?;
+                // For all at once, so that the pools' size does not depend on whether threads happen to overlap.
+                store.set_aside_for_readers(Self::readers_bytes(store.memory_bytes(), self.threads))?;
                 handles.idle.push(Handle { index: store.index.read_handle(), data: store.data.read_handle() });
                 handles.made += 1;
             }
