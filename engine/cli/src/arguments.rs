@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, Args, CommandFactory, Parser, Subcommand};
-use lookaside::options::{OutputOptions, Tuning};
+use lookaside::options::{Assignment, OutputOptions, Tuning};
 use lookaside::{CacheBuild, Job, Lookup, Table, Upsert};
 
 /// Adds columns to a stream of rows from a reference table, under a hard memory limit.
@@ -16,73 +16,96 @@ pub struct Arguments {
     pub command: Command,
 }
 
+// A command's options bring descriptions of their own, so each command is given its line again after them.
+const JOIN: &str = "Add columns to each source row from its match in a lookup table";
+const BUILD: &str = "Save a lookup table's cache ahead of time";
+const GET: &str = "Print a saved cache's rows for one key";
+const UPSERT: &str = "Keep a cache or a table up to date from the source, and flag each row with what it did";
+const RUN: &str = "Run a job file: several lookups in one pass";
+
+#[derive(Args)]
+#[command(about = JOIN, long_about = None)]
+pub struct JoinCommand {
+    #[command(flatten, next_help_heading = None)]
+    pub job: Job,
+    #[command(flatten, next_help_heading = None)]
+    pub lookup: Lookup,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Args)]
+#[command(about = UPSERT, long_about = None, mut_args(hide_if_static))]
+pub struct UpsertCommand {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub upsert: Upsert,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Args)]
+#[command(about = BUILD, long_about = None)]
+pub struct BuildCommand {
+    #[command(flatten)]
+    pub build: CacheBuild,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Args)]
+#[command(about = GET, long_about = None)]
+pub struct GetCommand {
+    /// The cache
+    pub name: String,
+    /// A value for each key column, in the order that `cache inspect` shows
+    #[arg(value_name = "VALUE", required = true, allow_negative_numbers = true)]
+    pub values: Vec<String>,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub tuning: Tuning,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Args)]
+#[command(about = RUN, long_about = None)]
+pub struct RunCommand {
+    #[arg(value_name = "JOB.toml")]
+    pub job: PathBuf,
+    /// The value of ${NAME} in the job file
+    #[arg(long = "param", value_name = "NAME=VALUE")]
+    pub parameters: Vec<Assignment>,
+    /// Open the tables and print each step with its columns, and change nothing
+    #[arg(long)]
+    pub check: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+// Only the command that is given has its options built, which saves a short run a tenth of its time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
-    /// Add columns to each source row from its match in a lookup table
-    #[command(
+    #[command(about = JOIN,
         after_help = "Examples:\n  lookaside join orders.csv customers.csv --on customer_id --return name,city\n  \
         lookaside join orders.csv rates.csv --on currency --on 'day >= since' --type day=date --on-multiple last"
     )]
-    Join {
-        #[command(flatten, next_help_heading = None)]
-        job: Job,
-        #[command(flatten, next_help_heading = None)]
-        lookup: Lookup,
-        #[command(flatten)]
-        reporting: Reporting,
-    },
-    /// Save a lookup table's cache ahead of time
-    #[command(after_help = "Example:\n  lookaside build customers.csv --cache customers --key customer_id")]
-    Build {
-        #[command(flatten)]
-        build: CacheBuild,
-        #[command(flatten)]
-        reporting: Reporting,
-    },
-    /// Print a saved cache's rows for one key
-    #[command(after_help = "Example:\n  lookaside get customers C-104")]
-    Get {
-        /// The cache
-        name: String,
-        /// A value for each key column, in the order that `cache inspect` shows
-        #[arg(value_name = "VALUE", required = true, allow_negative_numbers = true)]
-        values: Vec<String>,
-        #[command(flatten)]
-        output: OutputOptions,
-        #[command(flatten)]
-        tuning: Tuning,
-        #[command(flatten)]
-        reporting: Reporting,
-    },
-    /// Keep a cache up to date from the source, and flag each row as inserted, updated or neither
-    #[command(
+    Join(Box<JoinCommand>),
+    #[command(about = BUILD, after_help = "Example:\n  lookaside build customers.csv --cache customers --key customer_id")]
+    Build(Box<BuildCommand>),
+    #[command(about = GET, after_help = "Example:\n  lookaside get customers C-104")]
+    Get(Box<GetCommand>),
+    #[command(about = UPSERT,
         after_help = "Example:\n  lookaside upsert feed.csv --key customer_id --sequence sk --cache customers -o flagged.csv"
     )]
-    // An upsert refuses the first of these and has no use for the others.
-    #[command(
-        mut_arg("filter", hide),
-        mut_arg("version_sql", hide),
-        mut_arg("max_age", hide),
-        mut_arg("db_sort", hide)
-    )]
-    Upsert {
-        #[command(flatten)]
-        job: Job,
-        #[command(flatten)]
-        upsert: Upsert,
-        #[command(flatten)]
-        reporting: Reporting,
-    },
-    /// Run a job file: several lookups in one pass
-    #[command(after_help = "Example:\n  lookaside run examples/star.toml --memory 64MiB")]
-    Run {
-        #[arg(value_name = "JOB.toml")]
-        job: PathBuf,
-        #[command(flatten)]
-        overrides: Overrides,
-        #[command(flatten)]
-        reporting: Reporting,
-    },
+    Upsert(Box<UpsertCommand>),
+    #[command(about = RUN, after_help = "Example:\n  lookaside run examples/star.toml --memory 64MiB")]
+    Run(Box<RunCommand>),
     /// List, inspect, verify or remove saved caches
     #[command(after_help = "Example:\n  lookaside cache verify customers")]
     Cache {
@@ -153,8 +176,10 @@ impl Overrides {
     }
 }
 
-fn hide(argument: Arg) -> Arg {
-    argument.hide(true)
+/// An upsert refuses the first of these and has no use for the others.
+fn hide_if_static(argument: Arg) -> Arg {
+    let is_static = ["filter", "version_sql", "max_age", "db_sort"].contains(&argument.get_id().as_str());
+    if is_static { argument.hide(true) } else { argument }
 }
 
 pub fn parse(words: Vec<OsString>) -> Result<ArgMatches, clap::Error> {

@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use arguments::{Arguments, CacheCommand, Command, Reporting};
+use arguments::{
+    Arguments, BuildCommand, CacheCommand, Command, GetCommand, JoinCommand, Reporting, RunCommand, UpsertCommand,
+};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use indicatif::{HumanCount, ProgressBar};
 use lookaside::{Caches, Error, ErrorKind, Job, Observer, Result, Stats, Table};
@@ -22,7 +24,7 @@ fn main() -> ExitCode {
     lookaside::silence_caught_panics();
     let given = arguments::parse(std::env::args_os().collect()).unwrap_or_else(|error| arguments::exit_with(&error));
     let command = Arguments::from_arg_matches(&given).unwrap_or_else(|error| arguments::exit_with(&error)).command;
-    let commits = matches!(command, Command::Upsert { .. });
+    let commits = matches!(command, Command::Upsert(_));
     match execute(command, given.subcommand().map_or(&given, |(_, own)| own)) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever closed the pipe has seen enough; but an upsert that committed nothing is not done.
@@ -47,27 +49,20 @@ fn unwritable(what: impl std::fmt::Display, error: &std::io::Error) -> Error {
 
 fn execute(command: Command, given: &ArgMatches) -> Result<()> {
     match command {
-        Command::Join { job, lookup, reporting } => observed(reporting, |observer| job.lookup(lookup).run(observer)),
-        Command::Upsert { job, upsert, reporting } => observed(reporting, |observer| job.upsert(upsert).run(observer)),
-        Command::Build { build, reporting } => observed(reporting, |observer| build.run(observer)),
-        Command::Run { job, overrides, reporting } => {
-            let job = overrides.applied(Job::from_file(&job)?, given);
-            let reporting = Reporting { stats: reporting.stats.or(job.stats_file.clone()), ..reporting };
-            let commits = job.steps.iter().any(|step| matches!(step, lookaside::Step::Upsert(_)));
-            match observed(reporting, |observer| job.run(observer)) {
-                Err(error) if commits && error.kind() == ErrorKind::Closed => {
-                    Err(Error::new(ErrorKind::Io, "the output was closed, so nothing was committed"))
-                }
-                outcome => outcome,
-            }
+        Command::Join(arguments) => {
+            let JoinCommand { job, lookup, reporting } = *arguments;
+            observed(reporting, |observer| job.lookup(lookup).run(observer))
         }
-        Command::Get { name, values, output, tuning, reporting } => observed(reporting, |observer| {
-            let mut job = Job::new(Table::Cache(name.clone()));
-            job.output = output;
-            job.check_files(observer)?;
-            let stats = Caches::open(&tuning)?.get(&name, &values, &job.output)?;
-            observer.on_done.iter().try_for_each(|report| report(&stats)).map(|()| stats)
-        }),
+        Command::Upsert(arguments) => {
+            let UpsertCommand { job, upsert, reporting } = *arguments;
+            observed(reporting, |observer| job.upsert(upsert).run(observer))
+        }
+        Command::Build(arguments) => {
+            let BuildCommand { build, reporting } = *arguments;
+            observed(reporting, |observer| build.run(observer))
+        }
+        Command::Run(arguments) => run(*arguments, given),
+        Command::Get(arguments) => get(*arguments),
         Command::Cache { command, cache_dir } => {
             cache(command, &Caches::open(&lookaside::options::Tuning { cache_dir, ..Default::default() })?)
         }
@@ -80,6 +75,33 @@ fn execute(command: Command, given: &ArgMatches) -> Result<()> {
             .and_then(|()| clap_mangen::generate_to(Arguments::command(), &dir))
             .map_err(|error| unwritable(format_args!("man pages in {}", dir.display()), &error)),
     }
+}
+
+fn run(arguments: RunCommand, given: &ArgMatches) -> Result<()> {
+    let RunCommand { job, parameters, check, overrides, reporting } = arguments;
+    let job = overrides.applied(Job::from_file_with(&job, &parameters)?, given);
+    if check {
+        return print(summary::of_plans(&job.check(&Observer::default())?));
+    }
+    let reporting = Reporting { stats: reporting.stats.or(job.stats_file.clone()), ..reporting };
+    let commits = job.steps.iter().any(|step| matches!(step, lookaside::Step::Upsert(_)));
+    match observed(reporting, |observer| job.run(observer)) {
+        Err(error) if commits && error.kind() == ErrorKind::Closed => {
+            Err(Error::new(ErrorKind::Io, "the output was closed, so nothing was committed"))
+        }
+        outcome => outcome,
+    }
+}
+
+fn get(arguments: GetCommand) -> Result<()> {
+    let GetCommand { name, values, output, tuning, reporting } = arguments;
+    observed(reporting, |observer| {
+        let mut job = Job::new(Table::Cache(name.clone()));
+        job.output = output;
+        job.check_files(observer)?;
+        let stats = Caches::open(&tuning)?.get(&name, &values, &job.output)?;
+        observer.on_done.iter().try_for_each(|report| report(&stats)).map(|()| stats)
+    })
 }
 
 fn cache(command: CacheCommand, caches: &Caches) -> Result<()> {

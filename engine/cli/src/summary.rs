@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use indicatif::{HumanCount, HumanDuration};
-use lookaside::{CacheInfo, CacheUse, LookupStats, Result, Stats};
+use lookaside::{CacheInfo, CacheUse, LookupStats, Result, Stats, StepPlan};
 use std::io::Write;
 
 fn counted(count: u64, one: &str, many: &str) -> String {
@@ -12,17 +12,17 @@ fn counted(count: u64, one: &str, many: &str) -> String {
 fn lookup_lines(lookup: &LookupStats) -> Vec<String> {
     let counts = lookup.counts;
     let mut parts = if lookup.is_dynamic {
-        let unchanged = counts.hits + counts.misses - counts.inserted - counts.updated;
-        vec![format!(
-            "{} inserted, {} updated, {} unchanged",
-            HumanCount(counts.inserted),
-            HumanCount(counts.updated),
-            HumanCount(unchanged)
-        )]
+        let changed = counts.inserted + counts.updated + counts.new_versions + counts.deleted;
+        let [inserted, updated, unchanged] =
+            [counts.inserted, counts.updated, counts.hits + counts.misses - changed].map(HumanCount);
+        vec![format!("{inserted} inserted, {updated} updated, {unchanged} unchanged")]
     } else {
         vec![counted(counts.hits, "hit", "hits"), counted(counts.misses, "miss", "misses")]
     };
     let unusual = [
+        (counts.new_versions, "new version", "new versions"),
+        (counts.deleted, "deleted", "deleted"),
+        (counts.absent, "absent key deleted", "absent keys deleted"),
         (counts.null_keys, "null key", "null keys"),
         (counts.skipped, "row skipped", "rows skipped"),
         (counts.bad_rows, "bad row", "bad rows"),
@@ -63,6 +63,20 @@ pub fn of(stats: &Stats) -> String {
         .chain([totals])
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+pub fn of_plans(plans: &[StepPlan]) -> String {
+    let mut text = String::new();
+    for plan in plans {
+        text += &format!("{}\n", plan.title);
+        if !plan.columns.is_empty() {
+            text += &format!("  columns: {}\n", plan.columns.join(", "));
+        }
+        if let Some(method) = &plan.method {
+            text += &format!("  {method}\n");
+        }
+    }
+    text
 }
 
 pub fn cache_line(name: &str, info: Result<CacheInfo>) -> String {

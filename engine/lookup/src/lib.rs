@@ -47,7 +47,7 @@ pub use cache::{CacheInfo, Caches};
 pub use counters::Counters;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, Result};
-pub use job::{CacheBuild, Job, Step, devices};
+pub use job::{CacheBuild, Job, Step, StepPlan, devices};
 pub use lookaside_store::memory::tune_allocator;
 pub use lookaside_store::threads::Cancel;
 use lookaside_tables::{budget, databases, input, output, panics, sink, source, table, workers};

@@ -35,6 +35,14 @@ pub struct Counts {
     pub bad_rows: u64,
     pub inserted: u64,
     pub updated: u64,
+    #[serde(default)]
+    pub new_versions: u64,
+    /// By a row of the source.
+    #[serde(default)]
+    pub deleted: u64,
+    /// Keys that were deleted because the source lacks them.
+    #[serde(default)]
+    pub absent: u64,
 }
 
 impl Counts {
@@ -46,6 +54,9 @@ impl Counts {
         self.bad_rows += other.bad_rows;
         self.inserted += other.inserted;
         self.updated += other.updated;
+        self.new_versions += other.new_versions;
+        self.deleted += other.deleted;
+        self.absent += other.absent;
     }
 }
 
@@ -165,6 +176,11 @@ impl Stats {
             *seconds = (*seconds - built / self.settings.concurrent_builds.max(1) as f64).max(0.0)
         });
         let status = procfs::process::Process::myself().and_then(|process| process.status());
+        for lookup in &mut self.lookups {
+            for text in [&mut lookup.name].into_iter().chain(&mut lookup.cache_remark) {
+                *text = crate::secrets::without_environment(text);
+            }
+        }
         Stats {
             peak_rss_bytes: status.ok().and_then(|status| status.vmhwm).unwrap_or(0) * 1024,
             seconds: started.elapsed().as_secs_f64(),

@@ -2,7 +2,7 @@
 
 use lookaside_store::Error;
 use lookaside_store::adaptive::{Access, AdaptiveLoader, LoadBuffer};
-use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store};
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, SharedStore, Store, Verdict};
 use lookaside_store::bytes::Records;
 use lookaside_store::io::{Backend, Disk, DiskConfig, SimulatedDisk};
 use lookaside_store::memory::{Ledger, Reservation};
@@ -154,20 +154,32 @@ proptest! {
     }
 
     #[test]
-    fn upserts_agree_with_a_map(seed: u64, config in config(), style in 0..6u8) {
+    fn upserts_and_deletes_agree_with_a_map(seed: u64, config in config(), style in 0..6u8) {
         let (mut random, dir) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let mut model: std::collections::BTreeMap<_, _> = rows(&mut random, 500, style, 0).into_iter().map(|r| (r.0, r.1)).collect();
         let first: Vec<_> = model.iter().map(|(key, row)| (key.clone(), row.clone(), 0)).collect();
         let store = Store::temporary(&disk(&dir, 2, seed), config, memory(64 << 20)).unwrap();
         let mut store = load(store, Build::Bulk, 1, &first, config.has_reach);
-        for batch in rows(&mut random, 1000, style, 0).chunks(300) {
+        for batch in rows(&mut random, 1500, style, 0).chunks_mut(300) {
+            // Some batches take nearly every key away, so that whole nodes and levels go.
+            let removed_share = *random.choice(&[0.0, 0.3, 1.0]).unwrap();
+            let mut known: Vec<_> = model.keys().filter(|_| removed_share > 0.0).cloned().collect();
+            if random.bool() {
+                random.shuffle(&mut known);
+            }
+            batch.iter_mut().zip(known).for_each(|(row, key)| row.0 = key);
             let keys = Probes::exact(batch.iter().map(|row| &row.0).collect());
             store.upsert_each::<Error>(&keys, random.choice([1, 7, usize::MAX]).unwrap(), |at, old, new| {
                 let (key, row, _) = batch[at].clone();
+                if random.f64() < removed_share {
+                    assert_eq!(old, model.remove(&key).as_deref());
+                    return Ok(Verdict::Remove);
+                }
                 new.extend_from_slice(&row);
                 assert_eq!(old, model.insert(key, row).as_deref());
-                Ok(true)
+                Ok(Verdict::Write)
             }).unwrap();
+            store.verify().unwrap();
         }
         let mut all = Vec::new();
         store.for_each::<Error>(|key, row, _| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lookaside_store::btree::{Build, Config, LoadBatch, Loader};
+use lookaside_store::btree::{Build, Config, LoadBatch, Loader, Verdict};
 use lookaside_store::commit::SavedCache;
 use lookaside_store::io::{Disk, DiskConfig, Faults, SimulatedDisk};
 use lookaside_store::memory::{Ledger, Reservation};
@@ -23,8 +23,8 @@ fn memory() -> Reservation {
     Ledger::new(16 << 20).reserve(16 << 20, "the test").unwrap()
 }
 
-/// Replaces the cache with `changes`, or applies them to it.
-fn write(cache: &SavedCache, changes: &Contents, replace: bool) -> Result<()> {
+/// Replaces the cache with `changes`, or applies them to it. An empty row deletes its key.
+fn write(cache: &SavedCache, changes: &Contents, replace: bool, repack: bool) -> Result<()> {
     let mut writer = cache.writer(0, || {})?;
     let mut store = if replace {
         let loader = Loader::new(writer.empty_store(CONFIG, memory())?, Build::Bulk, 1);
@@ -39,12 +39,16 @@ fn write(cache: &SavedCache, changes: &Contents, replace: bool) -> Result<()> {
         for (key, row) in changes {
             store.upsert::<Error>(key, |_, new| {
                 new.extend_from_slice(row);
-                Ok(true)
+                Ok(if row.is_empty() { Verdict::Remove } else { Verdict::Write })
             })?;
         }
         store
     };
-    writer.commit(&mut store, b"definition")
+    writer.commit(&mut store, b"definition")?;
+    if repack {
+        writer.repack(CONFIG, store.into_memory(), b"definition")?;
+    }
+    Ok(())
 }
 
 fn read(cache: &SavedCache) -> Result<Contents> {
@@ -71,11 +75,14 @@ fn run_schedule(seed: u64, ignored_syncs: u64) -> Result<(), String> {
     for round in 0..6 {
         let row =
             |random: &mut fastrand::Rng| vec![round; if random.u8(..60) == 0 { 9000 } else { random.usize(1..400) }];
-        let changes: Contents =
+        let mut changes: Contents =
             (0..random.usize(1..60)).map(|_| ([random.u8(..), 7].repeat(30), row(&mut random))).collect();
         let replace = random.u8(..3) == 0;
         let mut new = if replace { Contents::new() } else { possible.last().unwrap().clone() };
+        let deleted_share = *random.choice(&[0.0, 0.3, 0.95]).unwrap();
+        changes.extend(new.keys().filter(|_| random.f64() < deleted_share).map(|key| (key.clone(), Vec::new())));
         new.extend(changes.clone());
+        new.retain(|_, row| !row.is_empty());
 
         let at = Some(if random.bool() {
             random.u64(..operations + 2)
@@ -92,7 +99,7 @@ fn run_schedule(seed: u64, ignored_syncs: u64) -> Result<(), String> {
             ignored_syncs: if round > 0 && !possible[0].is_empty() { ignored_syncs } else { 0 },
             ..faults
         });
-        if write(&cache, &changes, replace).is_ok() {
+        if write(&cache, &changes, replace, random.u8(..4) == 0).is_ok() {
             operations = simulated.operations();
             possible.clear();
         }

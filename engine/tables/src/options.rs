@@ -10,7 +10,7 @@ pub use lookaside_values::types::TypeOption;
 
 pub use crate::arguments::{command, complaint, parse};
 pub use crate::formats::{Format, Quote, ReadOptions};
-pub use crate::output::OutputOptions;
+pub use crate::output::{OutputMode, OutputOptions};
 pub use crate::tuning::{Auto, ProbeMethod, Size, Tuning};
 
 pub trait Prefix {

@@ -2,16 +2,24 @@
 
 use std::path::Path;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use crate::Result;
 use crate::arguments::choice;
 use crate::budget::Budget;
-use crate::databases::open_sink;
+use crate::databases::{OutputTable, Transactions, open_sink};
 use crate::error::usage;
 use crate::formats::{Compression, FileOutput, Format, delimiter};
 use crate::sink::{Contents, Sink, StagedFile};
 use crate::table::Table;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OutputMode {
+    /// Keep the table's rows
+    Append,
+    /// Delete them in the same transaction
+    Replace,
+}
 
 /// Where the rows go.
 #[derive(Args, Clone, Debug, Default)]
@@ -29,6 +37,34 @@ pub struct OutputOptions {
     /// The database table to add the rows to, which is created if need be
     #[arg(long, value_name = "TABLE")]
     pub output_table: Option<String>,
+    /// What becomes of the rows that the output table has [default: append]
+    #[arg(long, value_name = "MODE")]
+    pub output_mode: Option<OutputMode>,
+    /// Replace only the output table's rows for which this condition, in the database's own SQL, is true
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub replace_where: Option<String>,
+}
+
+impl OutputOptions {
+    /// Whether rows are seen as they are written, as in a pipe or on a terminal.
+    pub fn is_live(&self) -> bool {
+        let path = match &self.output {
+            None | Some(Table::Standard) => Path::new("/proc/self/fd/1"),
+            Some(Table::File(path)) => path,
+            Some(_) => return false,
+        };
+        path.metadata().is_ok_and(|file| !file.is_file())
+    }
+
+    /// SQL that is true for the output table's rows that are replaced.
+    fn replaced(&self) -> Result<Option<String>> {
+        match (self.output_mode, &self.replace_where) {
+            (Some(OutputMode::Append), Some(_)) => Err(usage!("--replace-where contradicts --output-mode append")),
+            (_, Some(condition)) => Ok(Some(condition.clone())),
+            (Some(OutputMode::Replace), None) => Ok(Some("1 = 1".into())),
+            (Some(OutputMode::Append) | None, None) => Ok(None),
+        }
+    }
 }
 
 /// The extensions of formats that are not written, and of archives.
@@ -53,12 +89,30 @@ fn format_of(options: &OutputOptions, path: Option<&Path>) -> Result<Format> {
 }
 
 pub fn open(options: &OutputOptions, contents: &Contents, budget: &Budget) -> Result<Box<dyn Sink>> {
+    open_beside(&Transactions::default(), options, contents, budget)
+}
+
+/// A table in the database of one of the `transactions` is written in that transaction.
+pub fn open_beside(
+    transactions: &Transactions,
+    options: &OutputOptions,
+    contents: &Contents,
+    budget: &Budget,
+) -> Result<Box<dyn Sink>> {
     let table = options.output.as_ref().unwrap_or(&Table::Standard);
     table.check_scheme()?;
     let path = match (table, &options.output_table) {
-        (Table::Database(database), Some(name)) => return open_sink(database, name, contents, budget),
+        (Table::Database(database), Some(name)) => {
+            let output = OutputTable { database, name, replaced: options.replaced()? };
+            return open_sink(output, contents, transactions, budget);
+        }
         (Table::Database(_), None) => return Err(usage!("name the table in {table} with --output-table")),
         (_, Some(_)) => return Err(usage!("--output-table needs a database as the output, such as -o sqlite:FILE")),
+        _ if options.replace_where.is_some() || options.output_mode == Some(OutputMode::Append) => {
+            return Err(usage!(
+                "--output-mode append and --replace-where are for a table; a file is always written whole"
+            ));
+        }
         (Table::File(path), None) => Some(path.as_path()),
         (Table::Standard, None) => None,
         (Table::Cache(_) | Table::Batches(_), None) => return Err(usage!("{table} cannot be an output")),
@@ -70,6 +124,9 @@ pub fn open(options: &OutputOptions, contents: &Contents, budget: &Budget) -> Re
     }
     format.check_columns(&contents.fields)?;
     budget.hold(compression.map_or(0, |compression| compression.memory_bytes() * budget.threads), "compressing")?;
+    // A pipe or a device would show whatever a format writes first.
+    let is_direct = path.is_none() || options.is_live();
+    let path = if transactions.is_trial && is_direct { Some(Path::new("/dev/null")) } else { path };
     let output = FileOutput { file: StagedFile::create(path)?, compression, delimiter: options.output_delimiter };
     format.write(output, contents, budget)
 }

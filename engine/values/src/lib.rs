@@ -25,6 +25,7 @@ pub mod expr;
 pub mod fuzz;
 pub mod key;
 pub mod origin;
+pub mod parameters;
 pub mod secrets;
 pub mod syntax;
 pub mod types;

@@ -3,11 +3,38 @@
 //! Where it is not clear how far a password reaches, more is hidden rather than less.
 
 use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
 
 const MASK: &str = "***";
 /// The ends of the names of settings that hold a secret, as in `sslpassword` and `X-Amz-Signature`.
 const SECRET_NAMES: [&str; 10] =
     ["password", "passwd", "pwd", "secret", "token", "signature", "sig", "accountkey", "access_key", "api_key"];
+
+/// The values that job files have taken from the environment, each with what is shown in its place, longest first.
+/// The environment is the process's, and so is this list.
+static FROM_ENVIRONMENT: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
+
+/// From now on, messages and saved caches have the variable's name in place of its value.
+pub fn keep_secret(variable: &str, value: &str) {
+    // A shorter value would be found in ordinary words and numbers.
+    const LEAST_CHARACTERS: usize = 4;
+    let escaped = format!("{value:?}");
+    let spellings =
+        [value.into(), escaped[1..escaped.len() - 1].into(), value.replace('\'', "''"), value.replace('"', "\"\"")];
+    let mut known = FROM_ENVIRONMENT.write().unwrap_or_else(PoisonError::into_inner);
+    for spelling in spellings {
+        if value.chars().count() >= LEAST_CHARACTERS && known.iter().all(|(own, _)| *own != spelling) {
+            known.push((spelling, format!("${{{variable}}}")));
+        }
+    }
+    known.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+}
+
+/// A text with the name of each variable in place of a value that [`keep_secret`] was given.
+pub fn without_environment(text: &str) -> String {
+    let known = FROM_ENVIRONMENT.read().unwrap_or_else(PoisonError::into_inner);
+    known.iter().fold(text.into(), |text: String, (value, name)| text.replace(value, name))
+}
 
 /// One string, such as an argument, with its passwords masked. A named password reaches to the string's end.
 pub fn hidden(text: &str) -> String {
@@ -16,7 +43,7 @@ pub fn hidden(text: &str) -> String {
 
 /// A message that may quote such strings. A named password ends with its word, or with its quotes.
 pub fn hidden_in_prose(text: &str) -> String {
-    mask(text, |rest| {
+    let masked = mask(text, |rest| {
         let quoted_len = match rest.chars().next() {
             Some('\'') => rest[1..].find('\''),
             Some('{') => rest[1..].find('}'),
@@ -30,7 +57,8 @@ pub fn hidden_in_prose(text: &str) -> String {
         } else {
             from + word.len()
         }
-    })
+    });
+    without_environment(&masked)
 }
 
 fn mask(text: &str, named_len: impl Fn(&str) -> usize) -> String {
@@ -99,10 +127,16 @@ fn password_in_url(text: &str, start: usize) -> Option<Range<usize>> {
 
 /// A text as a cache records it: without any password, and still different from other texts.
 pub fn recorded(text: &str) -> String {
-    match hidden(text) {
-        same if same == text => same,
-        shown => format!("{shown} ({:08x})", xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32),
-    }
+    told_apart(text, without_environment(&hidden(text)))
+}
+
+/// The same for a text that has no password, but may have a value from the environment.
+pub fn recorded_name(text: &str) -> String {
+    told_apart(text, without_environment(text))
+}
+
+fn told_apart(text: &str, shown: String) -> String {
+    if shown == text { shown } else { format!("{shown} ({:08x})", xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32) }
 }
 
 #[test]

@@ -165,9 +165,9 @@ fn caches_of_format_one_open_whole_and_other_files_are_left_alone() {
             .ends_with("999,x,301,1\n")
     );
     let mut page = std::fs::read(scratch.path("caches/static.idx")).unwrap()[..4092].to_vec();
-    page[8] = 2;
+    page[8] = 3;
     page.extend(crc32fast::hash(&page).to_le_bytes());
-    for (contents, word) in [(page.repeat(3), "format 2"), (b"somebody's index".to_vec(), "not a Lookaside cache")] {
+    for (contents, word) in [(page.repeat(3), "format 3"), (b"somebody's index".to_vec(), "not a Lookaside cache")] {
         scratch.write("caches/static.idx", &contents);
         for command in [
             "get static 1",

@@ -35,6 +35,9 @@ fn the_reference_names_every_option_and_every_command_has_an_example() {
     for command in ["join", "build", "get", "upsert", "run", "cache", "cache remove", "completions", "man"] {
         let help = scratch.run(&format!("{command} --help")).ok();
         assert!(help.contains("Example"));
+        let listing = scratch.run(&format!("{} --help", command.rsplit_once(' ').unwrap_or_default().0)).ok();
+        let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+        assert!(words(&listing).contains(&words(help.lines().next().unwrap())), "{help}");
         for option in help
             .split_whitespace()
             .filter(|word| word.starts_with("--"))

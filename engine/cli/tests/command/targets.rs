@@ -114,7 +114,8 @@ fn a_table_that_is_created_as_a_target_has_an_index_on_its_key() {
             }
             false => "SELECT c.name FROM pragma_index_list('t') AS i, pragma_index_info(i.name) AS c",
         };
-        assert_eq!(database.rows(indexed), "k\n");
+        // In SQLite the sequence is the row id.
+        assert_eq!(database.rows(indexed), if database.is_postgres { "k\nsk\n" } else { "k\n" });
     }
 }
 

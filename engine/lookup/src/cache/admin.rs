@@ -2,7 +2,7 @@
 
 use lookaside_store::btree::SharedStore;
 use lookaside_store::bytes::Records;
-use lookaside_store::commit::{FORMAT_VERSION, SavedCache};
+use lookaside_store::commit::SavedCache;
 use lookaside_store::probe::{Index, Scan, Span, StoreStats};
 
 use super::layout::PartSignature;
@@ -70,7 +70,7 @@ impl Caches {
         let (Saved { snapshot, definition, .. }, store) = self.store(name)?;
         Ok(CacheInfo {
             name: name.into(),
-            format: FORMAT_VERSION,
+            format: snapshot.format(),
             version: snapshot.version(),
             table: definition.provenance.table.clone(),
             fingerprint: definition.provenance.fingerprint.clone(),
@@ -165,9 +165,13 @@ fn encoded(value: &str, part: &PartSignature, definition: &Definition) -> Result
     let marks = definition.fields.iter().find(|field| field.name == part.column).map(|field| field.marks);
     let field = Field { marks: marks.unwrap_or_default(), ..Field::declared_as(&part.column, declared) };
     let timezone = part.timezone.as_deref().map(timezone).transpose()?;
-    let matching = Matching { trim: part.trim, ignore_case: part.ignore_case, timezone };
-    let operand =
-        Operand { encoding: part.encoding, is_padded: part.is_padded, ..Operand::alone(&[field], 0, matching) };
+    let matching = Matching { trim: part.trim, ignore_case: part.ignore_case, normalize: part.normalize, timezone };
+    let operand = Operand {
+        encoding: part.encoding,
+        is_padded: part.is_padded,
+        block_end: part.block_end,
+        ..Operand::alone(&[field], 0, matching)
+    };
     let cell = Column::single(Some(value.as_bytes()).filter(|value| !value.is_empty()));
     let encoded = operand.encode(&Batch::numbered(vec![cell], 1, 1))?;
     match (encoded.bad.first(), encoded.values.get(0)) {

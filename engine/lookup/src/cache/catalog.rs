@@ -232,6 +232,14 @@ impl<'a> Catalog<'a> {
         Ok(Draft { blueprint, table, kept })
     }
 
+    /// Leaves out of a temporary cache the columns that its one lookup turns out not to need.
+    pub fn keep_only(&mut self, cache: CacheId, needed: &[usize]) {
+        let own = &mut self.drafts[cache.0].blueprint;
+        if own.demand.lookups == 1 && own.keeping.is_none() && own.ready_made.is_none() {
+            own.layout.stored.retain(|column| needed.contains(column));
+        }
+    }
+
     pub fn layout(&self, cache: CacheId) -> &Layout {
         &self.drafts[cache.0].blueprint.layout
     }

@@ -8,6 +8,7 @@ use super::saved::{Definition, Provenance};
 use crate::error::{Doing, usage};
 use crate::input::{Input, OpenTable};
 use crate::options::CacheOptions;
+use crate::secrets::recorded_name;
 
 use crate::{Result, Table};
 
@@ -50,7 +51,11 @@ impl Provenance {
                 reading[name] = value.into();
             }
         }
-        Self { table: input.table.identity(), reading: reading.to_string(), fingerprint: None }
+        Self {
+            table: recorded_name(&input.table.identity()),
+            reading: recorded_name(&reading.to_string()),
+            fingerprint: None,
+        }
     }
 
     /// A name that depends on the table and on `definition`, and not on the table's state.

@@ -72,6 +72,17 @@ impl Cache {
         }
     }
 
+    /// Whether the saved version would be used, as things stand.
+    pub(super) fn forecast_kept(&self, keeping: &Keeping, context: &Context) -> String {
+        let name = &keeping.name;
+        match self.judge(keeping, Saved::open(context.budget, name), u64::MAX) {
+            Ok(Course::Reuse(_)) => format!("the saved cache {name:?} is up to date, and is reused"),
+            Ok(Course::Build(None)) => format!("the table is read into a B+tree, and saved as {name:?}"),
+            Ok(Course::Build(Some(reason))) => format!("the saved cache {name:?} is built again, because {reason}"),
+            Err(error) => format!("the run would fail: {error}"),
+        }
+    }
+
     pub(super) fn open_kept(
         &self,
         keeping: &Keeping,
@@ -104,10 +115,9 @@ impl Cache {
         let buffers = self.read_into(&loader, threads, context)?;
         let was_sorting = loader.takes_any_order();
         let mut store = loader.finish_tree(buffers)?;
-        writer.commit(
-            &mut store,
-            &Definition::new(self.layout(), self.blueprint.provenance.clone(), started).to_bytes(),
-        )?;
+        let definition = Definition::new(self.layout(), self.blueprint.provenance.clone(), started);
+        writer.format = definition.format();
+        writer.commit(&mut store, &definition.to_bytes())?;
         let remark =
             reason.map_or(format!("saved as {name:?}"), |reason| format!("{name:?} was rebuilt because {reason}"));
         // A prepared lookup lives long, so its own copy of the pages should give way to the one that processes share.

@@ -10,8 +10,8 @@ use crate::Result;
 use crate::batch::{Batch, row};
 use crate::convert::Checks;
 use crate::error::failed;
-use crate::expr::{Expression, Scope};
-use crate::key::{Encoded, Inexact, MOST_KEY_BYTES, NULL_FIRST, NULL_LAST, Operand};
+use crate::expr::Expression;
+use crate::key::{BlockEnd, Encoded, Inexact, MOST_KEY_BYTES, NULL_FIRST, NULL_LAST, Operand};
 use crate::options::KeyOptions;
 use crate::origin::Origin;
 use crate::secrets::recorded;
@@ -48,6 +48,10 @@ pub struct PartSignature {
     pub inexact: Option<Inexact>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_padded: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub normalize: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block_end: Option<BlockEnd>,
 }
 
 impl PartSignature {
@@ -133,9 +137,10 @@ impl Layout {
 
     pub fn filtered(self, options: &KeyOptions, names: &FieldNames) -> Result<Self> {
         let Some(text) = &options.filter else { return Ok(self) };
-        let scope = Scope { fields: &self.fields, names, timezone: options.matching()?.timezone, lookups: None };
-        let expression = scope.compile(text, "--filter")?.into();
-        Ok(Self { filter: Some(Filter { text: recorded(text), expression }), ..self })
+        let expression = Arc::new(options.scope(&self.fields, names)?.compile(text, "--filter")?);
+        // A filter that reads the clock is another filter at another time.
+        let text = expression.times_read.iter().fold(recorded(text), |text, time| format!("{text} at {time}"));
+        Ok(Self { filter: Some(Filter { text, expression }), ..self })
     }
 
     pub fn filter_text(&self) -> Option<String> {
@@ -182,6 +187,8 @@ impl Layout {
                 .map(|zone| zone.to_string()),
             inexact: operand.inexact,
             is_padded: operand.is_padded,
+            normalize: operand.matching.normalize && operand.encoding == Kind::Text,
+            block_end: operand.block_end,
             on_null: *on_null,
         };
         Signature {

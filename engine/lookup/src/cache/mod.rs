@@ -161,6 +161,20 @@ impl Cache {
         self.opened.get()?.as_ref().ok()
     }
 
+    /// How it would be opened, and why.
+    pub fn forecast(&self, context: &Context) -> String {
+        let loading = self.loading(context);
+        match (&self.blueprint.ready_made, &self.blueprint.keeping, loading.choice) {
+            (Some(saved), ..) => format!("the saved cache {:?} is used as it is", saved.name),
+            (_, Some(keeping), _) => self.forecast_kept(keeping, context),
+            (.., Loading::Tree(_)) => format!("the table is read into a B+tree, since {}", loading.reason),
+            (.., Loading::Adaptive(_)) => {
+                let memory = bytesize::ByteSize(self.share_bytes as u64);
+                format!("the table is read into a hash index, or goes to disk if it needs more than {memory}")
+            }
+        }
+    }
+
     /// The first caller does the work, with this many threads, and the others wait for it.
     pub fn open(&self, threads: usize, context: &Context) -> Result<&Opened> {
         let open = || {

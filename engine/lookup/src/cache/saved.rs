@@ -12,6 +12,7 @@ use super::layout::{Layout, Signature};
 use crate::batch::{Batch, CellsBuilder, row};
 use crate::budget::Budget;
 use crate::error::{ErrorKind, FailingAs, failed, usage};
+use crate::options::Upkeep;
 use crate::source::{Reader, pushed};
 use crate::types::{Declared, Field, Kind};
 use crate::{Error, Result};
@@ -34,6 +35,11 @@ pub struct Upserts {
     pub token: String,
     /// Whether the rows exist nowhere else.
     pub is_only_copy: bool,
+    #[serde(default, skip_serializing_if = "Upkeep::is_none")]
+    pub upkeep: Upkeep,
+    /// About how much of its pages changes have left unused, if that is known.
+    #[serde(default)]
+    pub unused_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +97,13 @@ impl Definition {
                 *field = Field::number(&field.name);
             }
         }
+    }
+
+    /// Format 2 has what a program that knows only format 1 would pass over, and so misread.
+    pub fn format(&self) -> u64 {
+        let mut parts = self.signature.key.iter().chain(&self.signature.checks);
+        let has_new_key = parts.any(|part| part.normalize || part.block_end.is_some());
+        if has_new_key || self.upserts.as_ref().is_some_and(|upserts| !upserts.upkeep.is_none()) { 2 } else { 1 }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -1,51 +1,66 @@
-//! A dynamic cache's columns: how the source's values get into each, and how two of them compare.
+//! A dynamic cache's columns: where the values of each come from, and what a change in it means.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use arrow_schema::DataType;
 
-use super::target::Roles;
-use crate::batch::{Batch, Cells, Column};
+use super::flag::Flag;
+use super::shape::{Shape, Supply};
+use super::timeline::{Timeline, declare_time};
+use super::way::{TargetColumn, Way, adapt, as_written_from};
+use crate::Result;
 use crate::cache::{KeyPart, Layout, OnNull};
-use crate::convert::{Converted, Reading, Recoding};
-use crate::databases::{DatabaseTable, DbColumn, Storing};
+use crate::convert::Reading;
+use crate::databases::DatabaseTable;
 use crate::error::usage;
-use crate::expr::{Expression, Scope};
+use crate::expr::Expression;
 use crate::key::{Matching, Operand};
-use crate::options::Operator;
 use crate::options::steps::Upsert;
-use crate::types::{Declared, Field, FieldNames, Kind};
-use crate::{Result, options};
+use crate::options::{Action, Names, Operator, UpsertOptions};
+use crate::types::{Field, FieldNames, Kind};
 
-/// The way of a source's column into one of the cache's.
-enum Way {
-    Recoding(Box<Recoding>),
-    /// The cache holds what the target would give back. The connection must close with the target.
-    Storing(Box<Storing>, Weak<DatabaseTable>),
+/// What it means when the source has another value in a column.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Key,
+    /// A new version.
+    History,
+    /// An update.
+    Value,
+    /// Nothing by itself.
+    Ignored,
+    /// The source has no value for it.
+    Own,
 }
 
 pub struct Rule {
-    /// A key or the sequence, which an update leaves alone.
-    pub is_fixed: bool,
-    pub is_ignored: bool,
+    pub supply: Supply,
+    pub purpose: Purpose,
     pub keeps_on_null: bool,
     /// Reads the cache's cells, to compare them.
     pub reading: Reading,
-    /// The source's column, which the sequence lacks.
-    source: Option<(usize, Way)>,
+    /// For the source's column, or for the time of a change.
+    pub way: Option<Way>,
 }
 
 pub struct Columns {
+    /// The store's key is the upsert's, and then the start of the version if there are versions.
     pub layout: Layout,
     /// Encode the key of a source row, from its cells as the cache would have them.
     pub keys: Vec<Operand>,
     /// One for each of the cache's columns.
     pub rules: Vec<Rule>,
     pub sequence: Option<usize>,
-    /// Those that are neither key nor sequence, in the source's order.
+    /// Those outside the key that come from the source, in the source's order.
     pub values: Vec<usize>,
+    pub timeline: Option<Timeline>,
+    pub current_flag: Option<Flag>,
+    pub deleted_flag: Option<Flag>,
+    pub inferred_flag: Option<Flag>,
     pub update_when: Option<Expression>,
+    pub delete_when: Option<Expression>,
     pub matching: Matching,
+    pub nulls_match: bool,
     /// What the upsert adds to each row.
     pub added: Vec<Field>,
 }
@@ -53,6 +68,7 @@ pub struct Columns {
 /// What the columns are made from.
 pub struct Sides<'a> {
     pub source: &'a [Field],
+    pub shape: Shape,
     pub cache: Vec<Field>,
     pub cache_names: &'a FieldNames,
     pub target: Option<&'a Arc<DatabaseTable>>,
@@ -60,60 +76,39 @@ pub struct Sides<'a> {
 
 impl Columns {
     pub fn new(upsert: &Upsert, sides: Sides) -> Result<Self> {
-        let Sides { source, cache: mut fields, cache_names, target } = sides;
+        let Sides { source, shape, cache: mut fields, cache_names, target } = sides;
         let options = &upsert.options;
         let matching = upsert.keys.matching()?;
         let source_names = FieldNames::new(source, "the source");
-        let listed = |lists| {
-            let find = |name| source_names.find(name).and_then(|_| cache_names.find(name));
-            options::Names::all(lists).map(find).collect::<Result<Vec<_>>>()
+        let mut rules = rules(options, &shape, &fields, cache_names, &source_names)?;
+        let places = match target {
+            Some(table) => places_in(table, &fields)?,
+            None => Vec::new(),
         };
-        let key = listed(&options.key)?;
-        let ignored = listed(&options.ignore_changes)?;
-        let kept = listed(&options.keep_on_null)?;
-        if key.is_empty() {
-            return Err(usage!("an upsert needs a --key"));
-        }
-        let sequence = options.sequence.as_ref().map(|name| cache_names.find(name)).transpose()?;
-        let db_columns = match target {
-            Some(table) => Some((table, db_columns(table, &fields)?)),
-            None => None,
-        };
+        let behind = |column: usize| target.map(|table| TargetColumn { table, column: &table.columns[places[column]] });
 
-        let mut rules = Vec::new();
         let mut keys = Vec::new();
         let mut parts = Vec::new();
-        for (column, field) in fields.iter_mut().enumerate() {
-            let is_key = key.contains(&column);
-            let mut rule = Rule {
-                is_fixed: is_key || Some(column) == sequence,
-                is_ignored: ignored.contains(&column),
-                keeps_on_null: kept.contains(&column),
-                reading: Reading::of(field),
-                source: None,
-            };
-            if Some(column) == sequence {
-                *field = Field::written(&field.name, DataType::Int64);
-                rules.push(rule);
-                continue;
-            }
-            let place = source_names.find(&field.name)?;
-            let given = &source[place];
-            let way = match &db_columns {
-                Some((table, all)) => {
-                    adopt_spelling(field, given, &all[column]);
-                    let storing = Storing { from: given.clone(), to: all[column].clone(), zone: matching.timezone };
-                    Way::Storing(storing.into(), Arc::downgrade(table))
+        for (column, (field, rule)) in fields.iter_mut().zip(&mut rules).enumerate() {
+            let given = match (rule.supply, &shape.effective) {
+                (Supply::Source(place), _) => {
+                    adapt(field, &source[place], behind(column), rule.purpose == Purpose::Key);
+                    &source[place]
                 }
-                None => {
-                    make_room(field, given, is_key);
-                    Way::Recoding(Recoding::new(given, &as_written_from(field, given), matching.timezone).into())
+                (Supply::ValidFrom | Supply::ValidTo, Some(effective)) => {
+                    declare_time(field, &effective.field, target.is_some());
+                    &effective.field
                 }
+                (Supply::Sequence, _) => {
+                    *field = Field::written(&field.name, DataType::Int64);
+                    rule.reading = Reading::of(field);
+                    continue;
+                }
+                _ => continue,
             };
+            rule.way = Some(Way::new(given, field, behind(column), matching.timezone));
             rule.reading = Reading::of(&as_written_from(field, given));
-            rule.source = Some((place, way));
-            rules.push(rule);
-            if is_key {
+            if let (Purpose::Key, Supply::Source(place)) = (rule.purpose, rule.supply) {
                 let cached = Operand::reading(Reading::of(field), column, matching);
                 let (_, cached) = Operand::pair(Operand::alone(source, place, matching), Operator::Equal, cached)?;
                 keys.push(key_of_source_rows(&cached, given));
@@ -121,114 +116,169 @@ impl Columns {
             }
         }
 
-        let mut values: Vec<_> = (0..fields.len()).filter(|&column| !rules[column].is_fixed).collect();
-        values.sort_by_key(|&column| rules[column].source.as_ref().map(|source| source.0));
-        let stored = (0..fields.len()).collect();
-        let mut layout = Layout::new(fields, parts, stored);
-        if target.is_none() {
-            layout.check_declared_types();
+        let column_of = |supply| rules.iter().position(|rule| rule.supply == supply);
+        let flag =
+            |supply| column_of(supply).map(|column| Flag::new(column, &fields[column], behind(column))).transpose();
+        let mut timeline = None;
+        if let (Some(effective), Some(start), Some(end)) =
+            (shape.effective, column_of(Supply::ValidFrom), column_of(Supply::ValidTo))
+        {
+            let timeline = timeline.insert(Timeline::new(effective, &fields, [start, end], matching)?);
+            if let Some(text) = &options.dimension.open_end {
+                timeline.set_open_end(text, behind(end))?;
+            }
         }
-        let mut columns =
-            Self { layout, keys, rules, sequence, values, update_when: None, matching, added: Vec::new() };
-        columns.added = columns.added_fields(options.old_values, &source_names)?;
+        let mut columns = Self {
+            sequence: column_of(Supply::Sequence),
+            values: values(&rules),
+            current_flag: flag(Supply::CurrentFlag)?,
+            deleted_flag: flag(Supply::DeletedFlag)?,
+            inferred_flag: flag(Supply::InferredFlag)?,
+            layout: layout(fields, parts, timeline.as_ref()),
+            timeline,
+            keys,
+            rules,
+            update_when: None,
+            delete_when: None,
+            matching,
+            nulls_match: options.nulls_match,
+            added: Vec::new(),
+        };
+        if target.is_none() {
+            columns.layout.check_declared_types();
+        }
+        columns.added = columns.added_fields(options, &source_names)?;
         if let Some(text) = &options.update_when {
-            columns.update_when = Some(columns.condition(text, source)?);
+            columns.update_when = Some(columns.update_condition(text, upsert, source)?);
+        }
+        if let Some(text) = &options.dimension.delete_when {
+            columns.delete_when = Some(upsert.keys.scope(source, &source_names)?.compile(text, "--delete-when")?);
         }
         Ok(columns)
     }
 
-    fn added_fields(&self, has_old_values: bool, source_names: &FieldNames) -> Result<Vec<Field>> {
+    fn added_fields(&self, options: &UpsertOptions, source_names: &FieldNames) -> Result<Vec<Field>> {
         let fields = &self.layout.fields;
+        let flag_name = options.flag_column.as_deref().unwrap_or("new_lookup_row");
         let mut added: Vec<_> = self.sequence.iter().map(|&column| fields[column].clone()).collect();
-        added.push(Field::written("new_lookup_row", DataType::Int32));
-        if has_old_values {
+        added.push(Field::written(flag_name, DataType::Int32));
+        if options.old_values {
             added.extend(
                 self.values.iter().map(|&column| fields[column].renamed(format!("old_{}", fields[column].name))),
             );
         }
+        if added.iter().filter(|field| field.name == flag_name).count() > 1 {
+            return Err(usage!("--flag-column names {flag_name:?}, and the upsert adds another column of that name"));
+        }
         match added.iter().find(|field| source_names.has_exactly(&field.name)) {
-            Some(taken) => {
-                Err(usage!("the source already has a column {:?}, which the upsert adds; rename it", taken.name))
+            Some(Field { name, .. }) => {
+                let remedy = if name == flag_name { "rename it, or give --flag-column NAME" } else { "rename it" };
+                Err(usage!("the source already has a column {name:?}, which the upsert adds; {remedy}"))
             }
             None => Ok(added),
         }
     }
 
     /// An expression over the source's columns and then the cache's, as `old.COL`.
-    fn condition(&self, text: &str, source: &[Field]) -> Result<Expression> {
+    fn update_condition(&self, text: &str, upsert: &Upsert, source: &[Field]) -> Result<Expression> {
         let mut both = source.to_vec();
         for (field, rule) in self.layout.fields.iter().zip(&self.rules) {
-            let own = if rule.source.is_some() { &rule.reading.field } else { field };
-            both.push(own.renamed(format!("old.{}", field.name)));
+            both.push(rule.reading.field.renamed(format!("old.{}", field.name)));
         }
-        let names = &FieldNames::new(&both, "the source");
-        Scope { fields: &both, names, timezone: self.matching.timezone, lookups: None }.compile(text, "--update-when")
+        upsert.keys.scope(&both, &FieldNames::new(&both, "the source"))?.compile(text, "--update-when")
     }
 
-    pub fn roles_in(&self, table: &DatabaseTable) -> Result<Roles> {
-        let mut all = db_columns(table, &self.layout.fields)?;
-        if let Some(sequence) = self.sequence {
-            all[sequence].field = self.layout.fields[sequence].clone();
-        }
-        let key = self.keys.iter().map(|operand| operand.column).collect();
-        Ok(Roles { all, key, values: self.values.clone(), sequence: self.sequence })
+    pub fn flags(&self) -> impl Iterator<Item = &Flag> {
+        [&self.current_flag, &self.deleted_flag, &self.inferred_flag].into_iter().flatten()
     }
 
-    /// The source's rows as the cache would have them, with nulls for the sequence. Those that it cannot have are bad.
-    pub fn incoming(&self, batch: &Batch) -> Result<Batch> {
-        let mut incoming = Batch { bad: batch.bad.clone(), ..Batch::new(Vec::new(), batch.lines.clone()) };
-        for rule in &self.rules {
-            let Converted { cells, bad } = match &rule.source {
-                Some((place, Way::Recoding(recoding))) => recoding.apply(&batch.columns[*place])?,
-                Some((place, Way::Storing(storing, table))) => {
-                    storing.apply(&batch.columns[*place], &table.upgrade().expect("the target is open").connection)?
-                }
-                None => Cells::nulls(batch.len()).into(),
-            };
-            incoming.columns.push(Column::Cells(cells));
-            incoming.mark_bad(bad);
-        }
-        Ok(incoming)
+    /// The source's columns that are read, among the `width` that it has.
+    pub fn source_columns(&self, width: usize) -> impl Iterator<Item = usize> {
+        let supplied = self
+            .rules
+            .iter()
+            .filter_map(|rule| if let Supply::Source(place) = rule.supply { Some(place) } else { None });
+        let effective = self.timeline.iter().map(|timeline| &timeline.effective);
+        let expressions = effective.chain(&self.update_when).chain(&self.delete_when);
+        supplied.chain(expressions.flat_map(Expression::columns).filter(move |&place| place < width))
     }
+}
+
+/// One for each of the cache's `fields`, as yet without its way.
+fn rules(
+    options: &UpsertOptions,
+    shape: &Shape,
+    fields: &[Field],
+    cache_names: &FieldNames,
+    source_names: &FieldNames,
+) -> Result<Vec<Rule>> {
+    let rule = |field| Rule {
+        supply: Supply::Nothing,
+        purpose: Purpose::Own,
+        keeps_on_null: false,
+        reading: Reading::of(field),
+        way: None,
+    };
+    let mut rules: Vec<_> = fields.iter().map(rule).collect();
+    for (own, (field, &supply)) in shape.fields.iter().zip(&shape.supplies).enumerate() {
+        let rule = &mut rules[cache_names.find(&field.name)?];
+        rule.supply = supply;
+        if let Supply::Source(_) = supply {
+            rule.purpose = if shape.key.contains(&own) { Purpose::Key } else { Purpose::Value };
+        }
+    }
+    // By its name in the dimension, or else in the source.
+    let find = |rules: &[Rule], option: &str, name: &str| {
+        if let Some(column) = cache_names.find(name).ok().filter(|&column| rules[column].purpose != Purpose::Own) {
+            return Ok(column);
+        }
+        let supply = Supply::Source(source_names.find(name)?);
+        let column = rules.iter().position(|rule| rule.supply == supply);
+        column.ok_or_else(|| usage!("{option} names {name:?}, which does not go to the dimension; add it to --columns"))
+    };
+    for name in Names::all(&options.keep_on_null) {
+        let column = find(&rules, "--keep-on-null", name)?;
+        rules[column].keeps_on_null = true;
+    }
+    for name in Names::all(&options.ignore_changes) {
+        let column = find(&rules, "--ignore-changes", name)?;
+        if rules[column].purpose == Purpose::Value {
+            rules[column].purpose = Purpose::Ignored;
+        }
+    }
+    // An insert-only upsert opens no second version, and its source need not have these columns.
+    for name in Names::all(&options.dimension.history).filter(|_| options.action != Action::InsertOnly) {
+        let column = find(&rules, "--history", name)?;
+        if matches!(rules[column].purpose, Purpose::Key | Purpose::Ignored) {
+            return Err(usage!("--history names {name:?}, which is in --key or --ignore-changes too"));
+        }
+        rules[column].purpose = Purpose::History;
+    }
+    Ok(rules)
+}
+
+fn values(rules: &[Rule]) -> Vec<usize> {
+    let with_place = |(column, rule): (usize, &Rule)| match rule.supply {
+        Supply::Source(place) if rule.purpose != Purpose::Key => Some((place, column)),
+        _ => None,
+    };
+    let mut values: Vec<_> = rules.iter().enumerate().filter_map(with_place).collect();
+    values.sort_unstable();
+    values.into_iter().map(|(_, column)| column).collect()
+}
+
+fn layout(fields: Vec<Field>, key: Vec<KeyPart>, timeline: Option<&Timeline>) -> Layout {
+    let stored = (0..fields.len()).collect();
+    let mut layout = Layout::new(fields, key, stored);
+    layout.key.extend(timeline.map(|timeline| KeyPart { operand: timeline.start.clone(), on_null: OnNull::First }));
+    layout.compared = layout.key.len();
+    layout
 }
 
 /// The table's column for each of the cache's, which were named after them.
-fn db_columns(table: &DatabaseTable, fields: &[Field]) -> Result<Vec<DbColumn>> {
+pub fn places_in(table: &DatabaseTable, fields: &[Field]) -> Result<Vec<usize>> {
     let names = FieldNames::new(&Vec::from_iter(table.columns.iter().map(|column| column.field.clone())), &table.name);
-    fields.iter().map(|field| Ok(table.columns[names.find(&field.name)?].clone())).collect()
-}
-
-/// A target's column of text gets the source's values as they are spelled, so it is read as the source is.
-fn adopt_spelling(field: &mut Field, given: &Field, column: &DbColumn) {
-    if field.own_kind() != Kind::Text || field.has_plain_spelling {
-        return;
-    }
-    field.declared = field.declared.take().or(given.declared.clone());
-    field.marks = if column.holds_plain_numbers() { Default::default() } else { given.marks };
-}
-
-/// A cache outlives the file that its columns came from, whose first rows or categories need not hold for the next.
-fn make_room(field: &mut Field, given: &Field, is_key: bool) {
-    field.categories.take_if(|own| Some(&*own) != given.categories.as_ref());
-    if !is_key && field.own_kind() == Kind::Text && given.declared.as_ref().is_some_and(|own| own.kind == Kind::Text) {
-        field.declared.clone_from(&given.declared);
-    }
-    let is_guessed_number = field.holds_text() && matches!(field.data_type, DataType::Int64 | DataType::Float64);
-    if !is_key && is_guessed_number && given.own_kind().is_number() && given.own_kind() != field.own_kind() {
-        *field = Field { declared: field.declared.clone(), ..Field::number(&field.name) };
-    }
-}
-
-/// A column of untyped text, as it is when it holds the values of a typed source.
-fn as_written_from(field: &Field, given: &Field) -> Field {
-    let is_untyped = field.declared.is_none() && field.own_kind() == Kind::Text && field.holds_text();
-    let declared = match given.kind() {
-        Kind::Text => None,
-        _ if !is_untyped => None,
-        Kind::Float32 => Some(Declared::new(Kind::Float)),
-        kind => Some(Declared::new(kind)),
-    };
-    Field { declared: declared.or(field.declared.clone()), ..field.clone() }
+    fields.iter().map(|field| names.find(&field.name)).collect()
 }
 
 /// The cache's operand, whose complaints and null markers are those of the source's column.

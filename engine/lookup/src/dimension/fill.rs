@@ -7,7 +7,7 @@ use lookaside_store::btree::{Loader, Store};
 
 use super::Columns;
 use crate::batch::{Batch, Column, row};
-use crate::cache::load;
+use crate::cache::{KeyPart, load};
 use crate::convert::Recoding;
 use crate::error::{failed, shown};
 use crate::flow::Context;
@@ -16,7 +16,7 @@ use crate::types::{Field, FieldNames};
 use crate::{Error, Result};
 
 /// Makes the cache's rows of the table's.
-struct Filling {
+pub struct Filling {
     /// For each of the cache's columns: the table's, and the way from it.
     columns: Vec<(usize, Recoding)>,
     sequence: Option<usize>,
@@ -24,7 +24,20 @@ struct Filling {
 }
 
 impl Filling {
-    fn convert(&self, batch: Batch) -> Result<Batch> {
+    pub fn new(cache: &Columns, from: &Reader) -> Result<Self> {
+        let names = FieldNames::new(&from.fields, &from.origin.name);
+        let mut columns = Vec::new();
+        for (column, field) in cache.layout.fields.iter().enumerate() {
+            let place = names.find(&field.name)?;
+            let own = Field { declared: None, ..from.fields[place].clone() };
+            // But for the sequence, the cache has the table's own cells.
+            let recoding = Recoding::new(&own, if Some(column) == cache.sequence { field } else { &own }, None);
+            columns.push((place, recoding));
+        }
+        Ok(Self { columns, sequence: cache.sequence, highest: 0.into() })
+    }
+
+    pub fn convert(&self, batch: Batch) -> Result<Batch> {
         let mut converted = Batch { bad: batch.bad, ..Batch::new(Vec::new(), batch.lines) };
         for (column, (place, recoding)) in self.columns.iter().enumerate() {
             let own = recoding.apply(&batch.columns[*place])?;
@@ -42,17 +55,8 @@ impl Filling {
 impl Columns {
     /// Loads a table into an empty store. Also returns the highest value of the sequence.
     pub fn fill(&self, store: Store, from: Reader, context: &Context) -> Result<(Store, i64)> {
-        let names = FieldNames::new(&from.fields, &from.origin.name);
-        let mut columns = Vec::new();
-        for (column, field) in self.layout.fields.iter().enumerate() {
-            let place = names.find(&field.name)?;
-            let own = Field { declared: None, ..from.fields[place].clone() };
-            // But for the sequence, the cache has the table's own cells.
-            let recoding = Recoding::new(&own, if Some(column) == self.sequence { field } else { &own }, None);
-            columns.push((place, recoding));
-        }
-        let mut pieces = from.source.start(&Vec::from_iter(columns.iter().map(|column| column.0)))?;
-        let filling = Arc::new(Filling { columns, sequence: self.sequence, highest: 0.into() });
+        let filling = Arc::new(Filling::new(self, &from)?);
+        let mut pieces = from.source.start(&Vec::from_iter(filling.columns.iter().map(|column| column.0)))?;
         let shared = filling.clone();
         let converted = move || {
             let filling = shared.clone();
@@ -64,7 +68,7 @@ impl Columns {
         Ok((loader.finish_tree(buffers)?, filling.highest.load(Relaxed)))
     }
 
-    /// Rows with a null in the key can never be found, so they may repeat.
+    /// Rows with a null in the key may repeat, if they can never be found.
     pub fn check_unique(&self, store: &mut Store, table: &str) -> Result<()> {
         if !store.has_duplicates() {
             return Ok(());
@@ -77,13 +81,19 @@ impl Columns {
             }
             let cells: Vec<_> = row::cells(stored).collect();
             let mut texts = Vec::new();
-            for operand in self.layout.key.iter().map(|part| &part.operand) {
-                let text = Column::single(cells[operand.column]).text(operand.field())?;
-                let Some(text) = text.get(0) else { return Ok(()) };
-                texts.push(shown(text));
+            for (part, KeyPart { operand, .. }) in self.layout.key.iter().enumerate() {
+                match Column::single(cells[operand.column]).text(operand.field())?.get(0) {
+                    Some(text) => texts.push(shown(text)),
+                    None if self.nulls_match || part >= self.layout.equalities => texts.push("null".into()),
+                    None => return Ok(()),
+                }
             }
             let texts = texts.join(", ");
-            Err(failed!(Data, "{table} has duplicate keys, such as {texts}; a dynamic cache needs one row for each"))
+            let needs = match self.timeline {
+                Some(_) => "no two versions of a key may start together",
+                None => "a dynamic cache needs one row for each",
+            };
+            Err(failed!(Data, "{table} has duplicate keys, such as {texts}; {needs}"))
         })
     }
 }

@@ -1,27 +1,54 @@
 //! A dynamic lookup: each source row sees the cache as the rows before it left it, and may change it.
+//!
+//! `plan` settles the columns and what the cache starts from. `apply` takes each batch through `plain` or `versions`,
+//! which change the store and log what they write. `saving` then gives the target the net changes, and commits.
 
+mod absent;
+mod apply;
+mod changes;
 mod columns;
+mod editing;
 mod fill;
+mod flag;
+mod history;
+mod journal;
+mod keyed;
+mod outcome;
+mod plain;
 mod plan;
 mod restart;
 mod rows;
+mod saving;
+mod shape;
+mod sorted;
+mod staging;
 mod target;
+mod timeline;
+mod versions;
+mod way;
+mod working;
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::path::PathBuf;
 
+use absent::{Absence, SnapshotTime};
+use changes::ChangeLog;
 pub use columns::Columns;
+use journal::Journal;
+use keyed::Keyed;
 use lookaside_store::btree::Store;
-use lookaside_store::commit::Writer;
+use lookaside_store::commit::{Prepared, Writer};
 use lookaside_store::memory::Reservation;
 use parking_lot::Mutex;
-use restart::Restart;
-pub use restart::RunIdentity;
+pub use plan::Surroundings;
+pub use restart::{Note, RunNote};
+use sorted::Sorted;
 use target::Target;
+use working::{Effects, Working};
 
-use crate::cache::{Definition, Provenance, Saved, Upserts};
+use crate::cache::{Definition, Provenance, Saved};
+use crate::expr::Expression;
 use crate::flow::{Context, Rejects};
-use crate::options::UpsertOptions;
+use crate::options::{OnAbsent, UpsertOptions};
 use crate::source::Reader;
 use crate::stats::LookupStats;
 use crate::{Result, strategy};
@@ -30,117 +57,96 @@ pub struct UpsertStep {
     pub name: String,
     pub options: UpsertOptions,
     pub columns: Columns,
+    pub when: Option<Expression>,
     pub rejects: Option<Rejects>,
+    /// What identifies the things that this step commits to, and the place of its note. `None` if there are none.
+    pub lasting_name: Option<String>,
+    note_path: Option<PathBuf>,
+    source_names: Vec<String>,
     provenance: Provenance,
-    /// The cache's name, if it is kept.
-    kept_as: Option<String>,
-    /// The sum of the hashes of the rows so far, where a rerun needs it. Adding to it never waits for the state.
-    digest: OnceLock<AtomicU64>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     /// Dropped before the writer, so that no write is in flight when the lock goes.
-    store: Option<Store>,
+    working: Option<Working>,
     writer: Option<Writer>,
-    /// The version that is carried on, or else the table that fills a new one.
+    /// The version that is carried on, or else the table that fills a new one, whole or key by key.
     saved: Option<Saved>,
     from: Option<Reader>,
+    keyed: Option<Keyed>,
     target: Option<Target>,
     /// The mark on the version that was there when the run began.
     last_token: String,
-    restart: Restart,
-    prepared: Option<lookaside_store::commit::Prepared>,
-    highest: i64,
+    /// The highest surrogate key that the cache and the target's marker record.
+    recorded_highest: i64,
+    /// That of an interrupted run.
+    earlier: Option<Note>,
+    journal: Option<Journal>,
+    snapshot_time: SnapshotTime,
+    absence: Absence,
+    prepared: Option<Prepared>,
+    definition: Option<Definition>,
     stats: LookupStats,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Unchanged,
-    Inserted,
-    Updated,
-}
+impl State {
+    /// That of the last run which committed.
+    fn landed_token(&self) -> &str {
+        self.target.as_ref().map_or(&self.last_token, |target| &target.token)
+    }
 
-impl Change {
-    /// The value of `new_lookup_row`.
-    fn code(self) -> &'static str {
-        match self {
-            Self::Unchanged => "0",
-            Self::Inserted => "1",
-            Self::Updated => "2",
-        }
+    fn highest(&self) -> i64 {
+        self.working.as_ref().map_or(self.recorded_highest, |working| working.effects.highest)
     }
 }
 
 impl UpsertStep {
-    pub fn open(&self, memory: Reservation, context: &Context) -> Result<()> {
+    pub fn open(&self, mut memory: Reservation, context: &Context) -> Result<()> {
         let started = std::time::Instant::now();
-        let state = &mut *self.state.lock();
-        let config = strategy::store_config(&context.budget.tuning, 0, 1)?;
+        let (state, budget) = (&mut *self.state.lock(), context.budget);
+        let mut sorted = |share: usize| {
+            let spare = memory.bytes().saturating_sub(Store::LEAST_BYTES);
+            Sorted::new(&budget.disk, memory.split((memory.bytes() / share).max(Sorted::LEAST_BYTES).min(spare)))
+        };
+        let mut effects = Effects {
+            highest: state.recorded_highest.max(state.target.as_ref().map_or(0, |target| target.sequence_start)),
+            log: state.target.is_some().then(|| ChangeLog::new(sorted(4))),
+            seen: (self.options.dimension.on_absent == OnAbsent::Delete).then(|| sorted(8)),
+            keys_gained: 0,
+            is_partial: state.keyed.is_some(),
+        };
+        let config = strategy::store_config(&budget.tuning, 0, 1)?;
         let mut store = match (&state.writer, &state.saved) {
             (Some(writer), Some(_)) => writer.continued_store(config, memory)?,
             (Some(writer), None) => writer.empty_store(config, memory)?,
-            (None, _) => Store::temporary(&context.budget.disk, config, memory)?,
+            (None, _) => Store::temporary(&budget.disk, config, memory)?,
         };
-        let table =
-            state.from.as_ref().map_or_else(|| format!("the cache {:?}", self.name), |from| from.origin.name.clone());
-        if let Some(from) = state.from.take() {
-            let highest;
-            (store, highest) = self.columns.fill(store, from, context)?;
-            state.highest = state.highest.max(highest);
-        }
-        if let Some(target) = &state.target {
-            state.highest = state.highest.max(target.sequence_start);
+        let mut table = format!("the cache {:?}", self.name);
+        match (&state.keyed, state.from.take()) {
+            (Some(keyed), _) => effects.highest = effects.highest.max(keyed.highest),
+            (None, Some(from)) => {
+                table = from.origin.name.clone();
+                let highest;
+                (store, highest) = self.columns.fill(store, from, context)?;
+                effects.highest = effects.highest.max(highest);
+            }
+            (None, None) => {}
         }
         self.columns.check_unique(&mut store, &table)?;
-        if store.fits() && strategy::reads_all_first(&context.budget.tuning, store.data_pages(), context.source_rows) {
-            store.read_all(context.budget.threads)?;
+        if store.fits() && strategy::reads_all_first(&budget.tuning, store.data_pages(), context.source_rows) {
+            store.read_all(budget.threads)?;
         }
-        state.store = Some(store);
+        state.working = Some(Working { store, effects });
         state.stats.build_seconds = started.elapsed().as_secs_f64();
         Ok(())
     }
 
-    /// Does everything for the commit that can be undone.
-    pub fn prepare(&self) -> Result<()> {
-        let state = &mut *self.state.lock();
-        let token = state.restart.own.token.clone();
-        if let Some(target) = &mut state.target {
-            target.apply(&token, state.highest)?;
-        }
-        if let Some((writer, store)) = state.writer.as_mut().zip(state.store.as_mut()) {
-            let upserts = Upserts {
-                highest: state.highest,
-                sequence: self.options.sequence.clone(),
-                token,
-                is_only_copy: state.target.is_none(),
-            };
-            let mut definition =
-                Definition::new(&self.columns.layout, self.provenance.clone(), std::time::SystemTime::now());
-            definition.upserts = Some(upserts);
-            state.prepared = Some(writer.prepare(store, &definition.to_bytes())?);
-        }
-        Ok(())
-    }
-
-    /// The target first, then the cache, which can be loaded from it again.
-    pub fn commit(&self) -> Result<()> {
-        let state = &mut *self.state.lock();
-        if let Some(target) = &mut state.target {
-            target.commit()?;
-        }
-        if let Some((writer, prepared)) = state.writer.as_mut().zip(state.prepared.take()) {
-            writer.publish(prepared)?;
-        }
-        Ok(())
-    }
-
-    /// Lets go of all but the cache's lock, so that next to nothing is left to do once the run counts as finished.
-    pub fn close(&self) {
-        let state = &mut *self.state.lock();
-        (state.store, state.target, state.from) = (None, None, None);
+    /// The source's columns that it reads.
+    pub fn source_columns(&self) -> impl Iterator<Item = usize> {
+        let width = self.source_names.len();
+        self.columns.source_columns(width).chain(self.rejects.iter().flat_map(move |_| 0..width))
     }
 
     pub fn stats(&self) -> LookupStats {
@@ -148,7 +154,7 @@ impl UpsertStep {
         LookupStats {
             name: self.name.clone(),
             is_dynamic: true,
-            store: state.store.as_ref().map(Store::stats).unwrap_or_default(),
+            store: state.working.as_ref().map(|working| working.store.stats()).unwrap_or_default(),
             ..state.stats.clone()
         }
     }

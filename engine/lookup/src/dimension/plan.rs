@@ -1,27 +1,34 @@
 //! Settling what a dynamic cache starts from: a saved version, a target, a table, or nothing.
 
-use arrow_schema::DataType;
-
 use super::columns::Sides;
-use super::{Columns, State, Target, UpsertStep};
+use super::keyed::Keyed;
+use super::shape::Shape;
+use super::{Columns, Note, State, Target, UpsertStep};
 use crate::budget::Budget;
 use crate::cache::{Provenance, Saved, named, open_cache, would_lose_upserts};
-use crate::convert::Typing;
+use crate::databases::Transactions;
 use crate::error::usage;
 use crate::flow::Rejects;
 use crate::input::Input;
 use crate::options::steps::Upsert;
-use crate::options::{ProbeMethod, ReadOptions};
+use crate::options::{Names, OnAbsent, ProbeMethod, ReadOptions};
 use crate::origin::Role;
 use crate::stats::CacheUse;
+use crate::strategy::{self, TargetUse};
 use crate::types::{Field, FieldNames};
-use crate::{Observer, Result, Table, options};
+use crate::{Observer, Result};
+
+/// What an upsert is told of its job.
+pub struct Surroundings<'a> {
+    /// The reading options for every input.
+    pub general: &'a ReadOptions,
+    pub source_rows: Option<u64>,
+    pub transactions: &'a mut Transactions,
+    pub budget: &'a Budget,
+    pub observer: &'a Observer,
+}
 
 impl Upsert {
-    fn key_names(&self) -> Vec<&str> {
-        options::Names::all(&self.options.key).collect()
-    }
-
     /// The table that fills the cache.
     fn input(&self, general: &ReadOptions) -> Option<Input> {
         Some(Input {
@@ -33,153 +40,175 @@ impl Upsert {
         })
     }
 
-    /// The columns of a cache that takes them from the source.
-    fn own_fields(&self, source: &[Field]) -> Result<Vec<Field>> {
-        let sequence = self.options.sequence.as_ref().map(|name| Field::written(name, DataType::Int64));
-        if let Some(sequence) = sequence.as_ref().filter(|sequence| FieldNames::new(source, "").has(&sequence.name)) {
-            return Err(usage!("the source already has a column {:?}; give --sequence another name", sequence.name));
+    /// The cache's name, if it is kept.
+    fn kept_as(&self, general: &ReadOptions) -> Result<Option<String>> {
+        if self.cache.cache.is_some() || !self.cache.persistent {
+            return Ok(self.cache.cache.clone());
         }
-        Ok(sequence.iter().chain(source).map(|field| Field { nulls: Vec::new(), ..field.clone() }).collect())
+        let unnamed = || usage!("--persistent needs --from or --target to name the cache after; or give --cache NAME");
+        let input = self.input(general).ok_or_else(unnamed)?;
+        let key: Vec<_> = Names::all(&self.options.key).collect();
+        Ok(Some(Provenance::without_fingerprint(&input).cache_name(&short_name(&input), &key)))
     }
+
+    /// What identifies the things that it commits to, if there are any.
+    pub(crate) fn lasting_name(&self, general: &ReadOptions) -> Result<Option<String>> {
+        let of_target = self.options.target.as_ref().map(|target| {
+            Provenance { table: target.identity(), ..Provenance::default() }
+                .cache_name("target", &self.options.target_table)
+        });
+        Ok(self.kept_as(general)?.or(of_target))
+    }
+}
+
+fn short_name(input: &Input) -> String {
+    input.db_table.clone().unwrap_or_else(|| input.table.short_name())
 }
 
 impl UpsertStep {
     /// Takes the cache's lock, and the target's, and changes nothing yet.
-    pub fn plan(
-        upsert: &Upsert,
-        source: &[Field],
-        general: &ReadOptions,
-        budget: &Budget,
-        observer: &Observer,
-    ) -> Result<Self> {
-        let (options, keeping) = (&upsert.options, &upsert.cache);
-        if upsert.keys.filter.is_some() {
-            return Err(usage!("--filter is for static lookups; a dynamic cache must hold every row of its table"));
-        }
+    pub fn plan(upsert: &Upsert, source: &[Field], surroundings: Surroundings) -> Result<Self> {
+        let Surroundings { general, source_rows, transactions, budget, observer } = surroundings;
+        let options = &upsert.options;
+        let shape = Shape::new(upsert, source)?;
         let input = upsert.input(general);
-        let provenance = input.as_ref().map(Provenance::without_fingerprint).unwrap_or_default();
-        let short_name = input.as_ref().map(|input| input.db_table.clone().unwrap_or_else(|| input.table.short_name()));
-        let kept_as = match (&keeping.cache, &short_name) {
-            (None, Some(short_name)) if keeping.persistent => {
-                Some(provenance.cache_name(short_name, &upsert.key_names()))
-            }
-            (None, None) if keeping.persistent => {
-                return Err(usage!(
-                    "--persistent needs --from or --target to name the cache after; or give --cache NAME"
-                ));
-            }
-            (name, _) => name.clone(),
-        };
+        let kept_as = upsert.kept_as(general)?;
         let mut state = State::default();
         if let Some(name) = &kept_as {
-            state.lock_cache(name, upsert, budget, observer)?;
+            let saved = if transactions.is_trial {
+                Saved::open(budget, name)?
+            } else {
+                state.lock_cache(name, budget, observer)?
+            };
+            saved.map_or(Ok(()), |saved| state.follow_saved(saved, upsert))?;
         }
-        let own = upsert.own_fields(source)?;
         if let Some(input) = &input {
-            state.open_table(input, upsert, &own, budget)?;
+            state.open_table(input, upsert, &shape, transactions, budget)?;
         }
-        let cache = state.fields(own, upsert, general)?;
+        let cache = state.fields(&shape.fields, upsert, general)?;
         let cache_names =
             &FieldNames::new(&cache, kept_as.as_ref().map_or("the cache".into(), |name| format!("the cache {name:?}")));
         let target = state.target.as_ref().map(|target| &target.table);
-        let columns = Columns::new(upsert, Sides { source, cache, cache_names, target })?;
-        if let Some(target) = &mut state.target {
-            target.start(columns.roles_in(&target.table)?)?;
+        let columns = Columns::new(upsert, Sides { source, shape, cache, cache_names, target })?;
+        if let (Some(target), Some(column), false) = (&mut state.target, columns.sequence, transactions.is_trial) {
+            target.find_sequence(&columns.layout.fields[column].name)?;
         }
         state.stats.cache = if state.saved.is_some() { CacheUse::Reused } else { CacheUse::Built };
         state.stats.probe = if budget.tuning.probe == ProbeMethod::Row { "row" } else { "batch" }.into();
-        let provenance = state.saved.as_ref().map_or(provenance, |saved| saved.definition.provenance.clone());
+        state.choose_reading(&columns, kept_as.is_some(), upsert, source_rows)?;
+        let provenance = match (&state.saved, &input) {
+            (Some(saved), _) => saved.definition.provenance.clone(),
+            (None, input) => input.as_ref().map(Provenance::without_fingerprint).unwrap_or_default(),
+        };
         state.follow_saved_key(&columns, budget)?;
+        let lasting_name = upsert.lasting_name(general)?;
+        let name = upsert.name.clone().or(upsert.cache.cache.clone()).or(input.as_ref().map(short_name));
         Ok(Self {
-            name: upsert.name.clone().or(keeping.cache.clone()).or(short_name).unwrap_or("upsert".into()),
+            name: name.unwrap_or("upsert".into()),
             options: options.clone(),
             columns,
+            when: None,
             rejects: Rejects::open(options.rejects.as_deref(), options.on_bad_row, source, budget)?,
+            note_path: lasting_name.as_ref().map(|name| Note::path(name, budget)).transpose()?,
+            lasting_name,
+            source_names: source.iter().map(|field| field.name.clone()).collect(),
             provenance,
-            kept_as,
-            digest: Default::default(),
             state: state.into(),
         })
     }
 
-    /// What identifies the things that this step commits to, if there are any.
-    pub fn lasting_name(&self) -> Option<String> {
-        let of_target = |target: &Table| {
-            Provenance { table: target.identity(), ..Provenance::default() }
-                .cache_name("target", &self.options.target_table)
-        };
-        self.kept_as.clone().or_else(|| self.options.target.as_ref().map(of_target))
+    /// What the cache would start from, and why.
+    pub fn forecast(&self) -> String {
+        let state = self.state.lock();
+        match (&state.saved, &state.from, state.stats.strategy.first()) {
+            (Some(saved), ..) => format!("the saved cache {:?} is carried on", saved.name),
+            (_, Some(from), Some(decision)) => {
+                let how = if state.keyed.is_some() { "asked for the source's keys" } else { "read whole" };
+                format!("{} is {how}, since {}", from.origin.name, decision.reason)
+            }
+            (_, Some(from), None) => format!("the cache is filled from {}", from.origin.name),
+            (_, None, _) => "the cache starts empty".into(),
+        }
     }
 }
 
 impl State {
-    /// Also finds the saved version, if the run is to carry one on.
-    fn lock_cache(&mut self, name: &str, upsert: &Upsert, budget: &Budget, observer: &Observer) -> Result<()> {
-        let (options, keeping) = (&upsert.options, &upsert.cache);
+    /// Gives the cache's latest version, if it has one.
+    fn lock_cache(&mut self, name: &str, budget: &Budget, observer: &Observer) -> Result<Option<Saved>> {
         let waiting = || observer.notice(&format!("waiting for another process that is writing the cache {name:?}"));
         let writer = self.writer.insert(named(budget, name)?.writer(0, waiting)?);
-        let Some(saved) = Saved::of(name, writer.current()?)? else { return Ok(()) };
-        let definition = &saved.definition;
+        Saved::of(name, writer.current()?)
+    }
+
+    /// Keeps the saved version, if the run is to carry it on.
+    fn follow_saved(&mut self, saved: Saved, upsert: &Upsert) -> Result<()> {
+        let (options, keeping) = (&upsert.options, &upsert.cache);
+        let Saved { name, definition, .. } = &saved;
         let starts_over = keeping.recache || options.target.is_some();
         if starts_over && definition.is_only_copy() && !keeping.discard_upserts {
             return Err(would_lose_upserts(name));
         }
         let upserts = definition.upserts.clone().unwrap_or_default();
-        if !starts_over && (upserts.sequence != options.sequence || definition.filter.is_some()) {
+        let made_with = if upserts.sequence != options.sequence || definition.filter.is_some() {
             let sequence = upserts.sequence.map_or("no --sequence".into(), |column| format!("--sequence {column}"));
-            let filter = if definition.filter.is_some() { " and a --filter" } else { "" };
+            Some(sequence + if definition.filter.is_some() { " and a --filter" } else { "" })
+        } else {
+            (upserts.upkeep != options.dimension.upkeep()).then(|| upserts.upkeep.described())
+        };
+        if let Some(made_with) = made_with.filter(|_| !starts_over) {
             return Err(usage!(
-                "the cache {name:?} was made with {sequence}{filter}; give the same options, or another --cache"
+                "the cache {name:?} was made with {made_with}; give the same options, or another --cache"
             ));
         }
-        self.highest = if keeping.recache { 0 } else { upserts.highest };
+        self.recorded_highest = if keeping.recache { 0 } else { upserts.highest };
         self.last_token = upserts.token;
         self.saved = (!starts_over).then_some(saved);
         Ok(())
     }
 
-    fn open_table(&mut self, input: &Input, upsert: &Upsert, own: &[Field], budget: &Budget) -> Result<()> {
+    fn open_table(
+        &mut self,
+        input: &Input,
+        upsert: &Upsert,
+        shape: &Shape,
+        transactions: &mut Transactions,
+        budget: &Budget,
+    ) -> Result<()> {
         if upsert.options.target.is_some() {
-            let names = FieldNames::new(own, "the source");
-            let mut key = Vec::new();
-            for name in upsert.key_names() {
-                let exact = own[names.find(name)?].name.as_str();
-                if !key.contains(&exact) {
-                    key.push(exact);
-                }
-            }
-            let typed = Typing::new(own, upsert.keys.matching()?.timezone).fields();
-            let (target, reader) = Target::open(input, &key, &typed, budget)?;
-            self.highest = self.highest.max(target.highest);
+            let target = Target::open(input, upsert, shape, transactions, budget)?;
+            self.recorded_highest = self.recorded_highest.max(target.highest);
+            self.from = Some(target.reader()?);
             self.target = Some(target);
-            self.from = Some(reader);
         } else if self.saved.is_none() {
-            self.from = Some(input.open(&upsert.key_names(), budget, open_cache)?.reader);
+            self.from = Some(input.open(&shape.key_names(), budget, open_cache)?.reader);
         }
         Ok(())
     }
 
-    /// The cache's columns: those of its saved version, or else of its table, or else `own`.
-    fn fields(&self, own: Vec<Field>, upsert: &Upsert, general: &ReadOptions) -> Result<Vec<Field>> {
+    /// The cache's columns: those of its saved version, or else of its table, or else `own`. Only under `--columns` may
+    /// it have more than `own`.
+    fn fields(&self, own: &[Field], upsert: &Upsert, general: &ReadOptions) -> Result<Vec<Field>> {
+        let may_have_more = !upsert.options.columns.is_empty();
         if let Some(saved) = &self.saved {
             let fields = saved.definition.stored_fields();
-            if fields.len() != own.len() {
+            if fields.len() < own.len() || (fields.len() > own.len() && !may_have_more) {
                 let [saved_names, own_names] =
-                    [&fields, &own].map(|fields| Vec::from_iter(fields.iter().map(|field| &field.name)));
+                    [&fields[..], own].map(|fields| Vec::from_iter(fields.iter().map(|field| &field.name)));
                 return Err(usage!(
-                    "the cache {:?} has the columns {saved_names:?}, and this run has {own_names:?}",
+                    "the cache {:?} has the columns {saved_names:?}, and this run has {own_names:?}; --columns chooses them",
                     saved.name
                 ));
             }
             return Ok(fields);
         }
-        let Some(from) = &self.from else { return Ok(own) };
-        let own_names = FieldNames::new(&own, "");
-        if let Some(extra) =
-            from.fields.iter().find(|field| upsert.options.from.is_some() && !own_names.has(&field.name))
-        {
+        let Some(from) = &self.from else { return Ok(own.to_vec()) };
+        let own_names = FieldNames::new(own, "");
+        let more: Vec<_> =
+            from.fields.iter().filter(|field| self.target.is_none() && !own_names.has(&field.name)).collect();
+        if let Some(extra) = more.first().filter(|_| !may_have_more) {
             return Err(usage!(
-                "{} has a column {:?} that the source lacks; a dynamic cache has the source's columns and the --sequence",
+                "{} has a column {:?} that the source lacks; a dynamic cache has the source's columns and the --sequence, \
+                 unless --columns is given",
                 from.origin.name,
                 extra.name
             ));
@@ -187,7 +216,36 @@ impl State {
         let names = FieldNames::new(&from.fields, &from.origin.name);
         let mut typed = from.fields.clone();
         names.declare(&mut typed, &general.types, false)?;
-        own.iter().map(|field| Ok(Field { nulls: Vec::new(), ..typed[names.find(&field.name)?].clone() })).collect()
+        let as_in_table = |field: &Field| Ok(Field { nulls: Vec::new(), ..typed[names.find(&field.name)?].clone() });
+        own.iter().chain(more).map(as_in_table).collect()
+    }
+
+    /// Settles whether a target is read whole, or asked for the source's keys.
+    fn choose_reading(
+        &mut self,
+        columns: &Columns,
+        is_saved: bool,
+        upsert: &Upsert,
+        source_rows: Option<u64>,
+    ) -> Result<()> {
+        let Some((target, reader)) = self.target.as_ref().zip(self.from.as_ref()) else { return Ok(()) };
+        let mut chosen = strategy::asks_target(&TargetUse {
+            is_saved,
+            deletes_absent: upsert.options.dimension.on_absent == OnAbsent::Delete,
+            table_rows: target.table.rows,
+            source_rows,
+        });
+        if chosen.choice {
+            match Keyed::plan(&target.table, reader, columns)? {
+                Ok(keyed) => self.keyed = Some(keyed),
+                Err(obstacle) => chosen.reason = obstacle.into(),
+            }
+        }
+        if self.keyed.is_some() {
+            self.stats.cache = CacheUse::Uncached;
+        }
+        self.stats.strategy.push(chosen.reported("mode", if self.keyed.is_some() { "uncached" } else { "cached" }));
+        Ok(())
     }
 
     /// Checks that the saved version has this run's key. If that is only read more exactly now, its rows are loaded anew.

@@ -1,152 +1,212 @@
 //! Telling a run that was cut short after its commit from one that finished.
 //!
-//! Before it commits, a run leaves a note of which command it is and of a random token, which the commit then puts in
-//! the target and the cache. The note goes last of all. If the same command finds its note, the token has landed, and
-//! its rows are the same, then the work is done and must not be done again.
+//! Before it commits, a run leaves a note for each upsert: of which command it is, and of a random token, which the
+//! commit then puts in the target and the cache. The notes go last of all. If the same command finds its note, the
+//! token has landed, and its rows are the same, then the work is done and must not be done again.
 //!
-//! Files show by their fingerprints that they are the same. Where an input has none, the rows are read and hashed.
+//! Upserts that do not share a transaction commit one after another. Once the first has, the run counts as committed,
+//! and the next run of the job gives the others the rows in their journals.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use lookaside_store::memory::Reservation;
 use serde::{Deserialize, Serialize};
 
 use super::UpsertStep;
+use super::journal::Journal;
+use super::target::Advance;
 use crate::Result;
 use crate::budget::Budget;
-use crate::error::Doing;
+use crate::error::{Doing, usage};
+use crate::flow::Context;
 use crate::stats::Counts;
 
-#[derive(Clone)]
-pub struct RunIdentity {
-    /// Of the command, and of the state of the files that it reads.
-    pub hash: String,
-    /// Whether every input is such a file.
-    pub covers_inputs: bool,
+/// What all the notes of one run say.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RunNote {
+    /// A hash of the command, and of the state of the files that it reads. `None` if no other run can be the same.
+    pub run: Option<String>,
+    pub token: String,
+    /// The sum of the hashes of the rows that came, where `run` does not cover them.
+    #[serde(default)]
+    pub digest: Option<u64>,
+    /// Its `CURRENT_TIMESTAMP`.
+    #[serde(default)]
+    pub now: Option<SystemTime>,
+    /// If it commits in several steps: the lasting names of its upserts, in that order.
+    #[serde(default)]
+    pub peers: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Note {
-    run: Option<String>,
-    pub token: String,
+    #[serde(flatten)]
+    pub shared: RunNote,
     counts: Counts,
-    /// The sum of the hashes of the rows that came, where `run` does not cover them.
-    #[serde(default)]
-    digest: Option<u64>,
     #[serde(default)]
     sequence: Option<Advance>,
+    #[serde(default)]
+    journal: Option<JournalNote>,
 }
 
-/// How a run moves its target's own sequence, which no rollback undoes.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Advance {
-    pub from: i64,
-    pub to: i64,
+#[derive(Clone, Serialize, Deserialize)]
+struct JournalNote {
+    length: u64,
+    /// A hash of all that gives its rows their meaning.
+    shape: u64,
+    highest: i64,
 }
 
-#[derive(Default)]
-pub struct Restart {
-    /// `None` if the step commits to nothing that lasts.
-    path: Option<PathBuf>,
-    pub own: Note,
-    /// That of an interrupted run of the same command, which committed.
-    landed: Option<Note>,
+impl Note {
+    pub fn path(lasting_name: &str, budget: &Budget) -> Result<PathBuf> {
+        Ok(budget.lasting_disk()?.dir().join(format!("{lasting_name}.run")))
+    }
+
+    /// One that cannot be read was being written, and so nothing was committed after it.
+    pub fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    }
+}
+
+fn journal_path(note: &Path) -> PathBuf {
+    note.with_extension("redo")
 }
 
 impl UpsertStep {
-    /// Reads the note of an interrupted run, if there is one.
-    pub fn recover(&self, run: Option<RunIdentity>, budget: &Budget) -> Result<()> {
-        let Some(name) = self.lasting_name() else { return Ok(()) };
-        let path = budget.lasting_disk()?.dir().join(format!("{name}.run"));
+    /// Reads the note of an interrupted run, if there is one. `peers` is what this run's notes will have.
+    pub fn recover(&self, peers: &[String]) -> Result<()> {
+        let Some(path) = &self.note_path else { return Ok(()) };
         let state = &mut *self.state.lock();
-        let landed_token = state.target.as_ref().map_or(&state.last_token, |target| &target.token).clone();
-        // A note that cannot be read was being written, and so nothing was committed after it.
-        let earlier = std::fs::read(&path).ok().and_then(|note| serde_json::from_slice::<Note>(&note).ok());
-        if let Some(Note { token, sequence: Some(advance), .. }) = &earlier
-            && *token != landed_token
-            && let Some(target) = &mut state.target
-        {
-            target.reclaim(*advance);
+        let Some(note) = Note::read(path) else { return Ok(()) };
+        if !note.shared.peers.is_empty() && note.shared.peers != peers {
+            return Err(usage!(
+                "a job that changes {} and other tables was interrupted as it committed; run that job again first, \
+                 or remove {} to leave it as it is",
+                self.name,
+                path.display()
+            ));
         }
-        if run.as_ref().is_some_and(|run| !run.covers_inputs) {
-            self.digest.get_or_init(AtomicU64::default);
+        let has_landed = note.shared.token == state.landed_token();
+        if let (Some(advance), Some(target), false) = (note.sequence, &mut state.target, has_landed) {
+            target.reclaim(advance);
         }
-        let own =
-            Note { run: run.map(|run| run.hash), token: format!("{:032x}", fastrand::u128(..)), ..Note::default() };
-        let landed =
-            earlier.filter(|earlier| own.run.is_some() && earlier.run == own.run && earlier.token == landed_token);
-        state.restart = Restart { path: Some(path), own, landed };
+        state.earlier = Some(note);
         Ok(())
     }
 
-    /// Whether an interrupted run of the same command committed.
-    pub fn has_landed(&self) -> bool {
-        self.state.lock().restart.landed.is_some()
+    /// The interrupted run, if this upsert's part of it was committed.
+    pub fn landed_run(&self) -> Option<RunNote> {
+        let state = self.state.lock();
+        state.earlier.as_ref().map(|note| note.shared.clone()).filter(|run| run.token == state.landed_token())
     }
 
-    /// After the pass: whether such a run had the same rows.
-    pub fn had_these_rows(&self) -> bool {
-        self.state.lock().restart.landed.as_ref().is_some_and(|landed| landed.digest == self.digest())
+    /// Whether it had a part in that run, and did not commit it.
+    pub fn lags_behind(&self, run: &RunNote) -> bool {
+        let state = self.state.lock();
+        let has_journal = |note: &Note| note.shared.token == run.token && note.journal.is_some();
+        state.earlier.as_ref().is_some_and(has_journal) && state.landed_token() != run.token
     }
 
-    fn digest(&self) -> Option<u64> {
-        self.digest.get().map(|digest| digest.load(Relaxed))
+    pub fn start_journal(&self, budget: &Budget) -> Result<()> {
+        let Some(path) = &self.note_path else { return Ok(()) };
+        budget.disk.create_dir()?;
+        self.state.lock().journal = Some(Journal::create(journal_path(path))?);
+        Ok(())
     }
 
-    /// Takes over that run's token and counts.
+    fn shape_hash(&self) -> u64 {
+        let (columns, options) = (&self.columns, &self.options);
+        let fields = columns.layout.fields.iter().map(|field| (&field.name, &field.data_type, field.form));
+        let rules = columns.rules.iter().map(|rule| (rule.purpose, rule.keeps_on_null));
+        let conditions =
+            (options.action, &options.update_when, options.update_when.as_ref().map(|_| &self.source_names));
+        let dimension = (options.dimension.upkeep(), options.dimension.on_absent, options.nulls_match);
+        let all = (Vec::from_iter(fields.zip(rules)), columns.layout.signature(), conditions, dimension);
+        xxhash_rust::xxh3::xxh3_64(format!("{all:?}").as_bytes())
+    }
+
+    /// Applies the journal of the interrupted run, as that run did.
+    pub fn replay(&self, memory: Reservation, context: &Context) -> Result<()> {
+        let earlier = self.state.lock().earlier.clone();
+        let (Some(path), Some(Note { journal: Some(journal), sequence, .. })) = (&self.note_path, earlier) else {
+            return Ok(());
+        };
+        if journal.shape != self.shape_hash() {
+            return Err(usage!(
+                "the last run of this job was interrupted before it committed to {}, whose columns or options have \
+                 changed since; run it again as it was, or remove {} to lose those changes",
+                self.name,
+                path.display()
+            ));
+        }
+        // The numbers that it moved the sequence past are its own, whoever has drawn one since.
+        if let (Some(advance), Some(target)) = (sequence, &mut self.state.lock().target) {
+            target.sequence_start = advance.from;
+        }
+        self.open(memory, context)?;
+        let apply = |rows| self.apply(&rows, context, &mut |_, _| Ok(()));
+        Journal::replay(&journal_path(path), journal.length, &self.columns, apply)?;
+        self.end_pass(context)?;
+        if self.state.lock().highest() != journal.highest {
+            context.note(format!(
+                "warning: {} was changed after the interrupted run, so its new surrogate keys differ from those in that run's output",
+                self.name
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes over the interrupted run's counts.
     pub fn resume(&self) {
         let state = &mut *self.state.lock();
-        if let Some(landed) = &state.restart.landed {
-            state.stats.counts = landed.counts;
-            state.restart.own = landed.clone();
-        }
+        state.stats.counts = state.earlier.as_ref().map(|note| note.counts).unwrap_or_default();
     }
 
     /// Undoes a pass that was made only to see its rows. Returns the memory with which to open the step again.
     pub fn discard_pass(&self) -> Result<Option<Reservation>> {
         let state = &mut *self.state.lock();
-        let Some((target, store)) = state.target.as_mut().zip(state.store.take()) else { return Ok(None) };
-        target.discard_changes();
-        state.highest = target.highest;
+        state.journal = None;
+        let Some((target, working)) = state.target.as_ref().zip(state.working.take()) else { return Ok(None) };
         state.from = Some(target.reader()?);
-        Ok(Some(store.into_memory()))
-    }
-
-    /// Whether the cache must still be loaded from a target that committed without it.
-    pub fn cache_lags(&self) -> bool {
-        let state = self.state.lock();
-        state.writer.is_some() && state.target.as_ref().is_some_and(|target| target.token != state.last_token)
+        Ok(Some(working.into_memory()))
     }
 
     /// Leaves the note, and only then moves the target's sequence.
-    pub fn announce(&self, budget: &Budget) -> Result<()> {
+    pub fn announce(&self, run: &RunNote, budget: &Budget) -> Result<()> {
+        let Some(path) = &self.note_path else { return Ok(()) };
         let state = &mut *self.state.lock();
-        let Some(path) = &state.restart.path else { return Ok(()) };
-        let sequence = state.target.as_ref().and_then(|target| target.planned_advance(state.highest));
-        let note = serde_json::json!(Note {
-            counts: state.stats.counts,
-            sequence,
-            digest: self.digest(),
-            ..state.restart.own.clone()
-        });
+        let (highest, counts) = (state.highest(), state.stats.counts);
+        let target = state.target.as_ref().filter(|_| counts.inserted + counts.new_versions > 0);
+        let mut note = Note {
+            shared: run.clone(),
+            counts,
+            sequence: target.and_then(|own| own.advance_to(highest)),
+            journal: None,
+        };
+        if let Some(journal) = &mut state.journal {
+            note.journal = Some(JournalNote { length: journal.keep()?, shape: self.shape_hash(), highest });
+        }
         budget.disk.create_dir()?;
         let write = || {
             let mut file = std::fs::File::create(path)?;
-            file.write_all(note.to_string().as_bytes())?;
+            file.write_all(serde_json::json!(note).to_string().as_bytes())?;
             file.sync_all()?;
             std::fs::File::open(budget.disk.dir())?.sync_all()
         };
         write().doing("write", path.display())?;
-        match &mut state.target {
-            Some(target) => target.advance(state.highest),
-            None => Ok(()),
-        }
+        target.zip(note.sequence).map_or(Ok(()), |(target, advance)| target.advance(advance))
     }
 
-    /// The note, to be removed once nothing is left to do.
-    pub fn note_path(&self) -> Option<PathBuf> {
-        self.state.lock().restart.path.clone()
+    /// After this, the same command is a new run.
+    pub fn forget_run(&self) -> Result<()> {
+        for path in self.note_path.iter().flat_map(|note| [journal_path(note), note.clone()]) {
+            match std::fs::remove_file(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                outcome => outcome.doing("remove", path.display())?,
+            }
+        }
+        Ok(())
     }
 }

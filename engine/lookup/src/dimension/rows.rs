@@ -1,120 +1,109 @@
-//! What each source row does to a dynamic cache.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! A batch of the source, made ready to be applied: converted, keyed, and each row with what it asks for.
 
 use lookaside_store::bytes::Records;
-use lookaside_store::probe::Probes;
 
-use super::{Change, State, UpsertStep};
-use crate::batch::{BadRow, Batch, Cells, CellsBuilder, row};
-use crate::error::failed;
-use crate::flow::{BatchPart, Context, Emit};
-use crate::key::MOST_KEY_BYTES;
-use crate::options::{Action, OnBadRow};
-use crate::stats::Counts;
-use crate::types::Form;
-use crate::{Error, Result};
+use super::Columns;
+use super::shape::Supply;
+use crate::Result;
+use crate::batch::{BadRow, Batch, Cells, Column};
+use crate::convert::Converted;
+use crate::key::{MOST_KEY_BYTES, NULL_FIRST};
+use crate::origin::Origin;
 
-/// The rows of a batch that are not bad.
-struct Rows {
-    source: Batch,
-    /// Their values as the cache would have them.
-    incoming: Vec<Cells>,
-    keys: Records,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Upsert,
+    Delete,
+    /// The row is bad, or `--when` leaves it out. Its key is still not absent.
+    Nothing,
 }
 
-/// What some rows came to.
-#[derive(Default)]
-struct Outcome {
-    rows: usize,
-    /// The added columns, row by row.
-    added: CellsBuilder,
-    /// For a target: each new row of the cache, after what was done, and the source line that did it.
-    changes: CellsBuilder,
-    changed_lines: Vec<u64>,
-    counts: Counts,
+pub struct Rows {
+    /// With every row marked that is known to be bad.
+    pub source: Batch,
+    /// Their values as the cache would have them. Both ends of a version have the time of the change.
+    pub incoming: Vec<Cells>,
+    pub intents: Vec<Intent>,
+    /// Each column of the key, encoded. A null is empty.
+    pub key_parts: Vec<Records>,
+    /// Empty for a row that has no key.
+    pub keys: Records,
+    /// The time of each change, encoded, if there are versions.
+    pub times: Records,
 }
 
-/// Why the store stopped before the last key.
-enum Halt {
-    /// The cached values that the rows have gathered must go out first.
-    Full,
-    Failed(Error),
-}
+impl Rows {
+    /// Takes no notice of what is wrong with a row that is not to be applied.
+    fn mark_bad(&mut self, bad: Vec<BadRow>) {
+        let own: Vec<_> = bad.into_iter().filter(|bad| self.intents[bad.row] != Intent::Nothing).collect();
+        for bad in &own {
+            self.intents[bad.row] = Intent::Nothing;
+        }
+        self.source.mark_bad(own);
+    }
 
-impl<E: Into<Error>> From<E> for Halt {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
+    fn new(source: Batch, intents: Vec<Intent>) -> Self {
+        let (keys, times) = (Records::default(), Records::default());
+        Self { source, incoming: Vec::new(), intents, key_parts: Vec::new(), keys, times }
     }
 }
 
-impl UpsertStep {
-    /// Applies a batch in its turn, and passes it on with the added columns, in one or more parts.
-    pub fn process(&self, batch: Batch, part: BatchPart, context: &Context, emit: Emit) -> Result<()> {
-        if let Some(digest) = self.digest.get() {
-            digest.fetch_add(batch.ordered_digest()?, Relaxed);
+impl Columns {
+    /// `wanted` are the rows that `--when` lets through.
+    pub fn rows(&self, source: Batch, wanted: Option<Vec<u32>>, origin: &Origin) -> Result<Rows> {
+        let wanted = wanted.unwrap_or_else(|| source.good_rows());
+        let mut intents = vec![Intent::Nothing; source.len()];
+        for &row in &wanted {
+            intents[row as usize] = Intent::Upsert;
         }
-        let all_rows = batch.len();
-        let rows = self.good_rows(batch, part, context)?;
-        let total = rows.source.len();
-        part.turn.wait(part.gate)?;
-        self.state.lock().stats.counts.bad_rows += (all_rows - total) as u64;
-        let (mut done, mut most_rows) = (0, total);
-        loop {
-            let outcome = self.apply(&rows, done..total.min(done + most_rows), context)?;
-            let own = done as u32..(done + outcome.rows) as u32;
-            done += outcome.rows;
-            most_rows = 2 * outcome.rows;
-            let is_last = part.is_last && done == total;
-            if is_last {
-                part.turn.pass(part.gate);
-            }
-            let mut out =
-                if own.len() == total { rows.source.clone() } else { rows.source.take(&Vec::from_iter(own))? };
-            out.columns.extend(outcome.added.finish_columns(self.columns.added.len()));
-            emit(out, is_last)?;
-            if done == total {
-                return Ok(());
+        if let Some(condition) = &self.delete_when {
+            for row in condition.select_among(wanted.clone(), &source, origin, None)? {
+                intents[row as usize] = Intent::Delete;
             }
         }
+        let times = match &self.timeline {
+            Some(timeline) => Some(timeline.effective.column_for(&wanted, &source, origin, None)?),
+            None => None,
+        };
+        let mut rows = Rows::new(source, intents);
+        for rule in &self.rules {
+            let Converted { cells, bad } = match (&rule.way, rule.supply, &times) {
+                (Some(way), Supply::Source(place), _) => way.apply(&rows.source.columns[place])?,
+                (Some(way), _, Some(times)) => way.apply(times)?,
+                _ => Cells::nulls(rows.source.len()).into(),
+            };
+            rows.incoming.push(cells);
+            rows.mark_bad(bad);
+        }
+        self.encoded(rows)
     }
 
-    /// Converts a batch, and sets its bad rows aside or fails on the first.
-    fn good_rows(&self, mut source: Batch, part: BatchPart, context: &Context) -> Result<Rows> {
-        let mut incoming = self.columns.incoming(&source)?;
-        let keys = self.keys(&mut incoming)?;
-        if let Some(bad) = incoming.bad.first().filter(|_| self.options.on_bad_row == OnBadRow::Fail) {
-            let place = context.origin.at(source.lines[bad.row]);
-            return Err(failed!(Data, "{place}: {}; --on-bad-row reject sets such rows aside", bad.reason));
-        }
-        if let Some(rejects) = &self.rejects {
-            let rows: Vec<_> = incoming.bad.iter().map(|bad| bad.row as u32).collect();
-            rejects.write(&source, &rows, incoming.bad.iter().map(|bad| bad.reason.as_str()), part)?;
-        }
-        if !incoming.bad.is_empty() {
-            let good = incoming.good_rows();
-            source = source.take(&good)?;
-            incoming = incoming.take(&good)?;
-        }
-        Ok(Rows { source, incoming: incoming.cells()?, keys })
+    /// Rows that were converted before.
+    pub fn converted_rows(&self, source: Batch, incoming: Vec<Cells>, intents: Vec<Intent>) -> Result<Rows> {
+        self.encoded(Rows { incoming, ..Rows::new(source, intents) })
     }
 
-    /// The keys of the rows that are good. A row whose key is null, unreadable or too long is marked as bad.
-    fn keys(&self, incoming: &mut Batch) -> Result<Records> {
-        let mut parts = Vec::new();
-        for operand in &self.columns.keys {
-            let encoded = operand.encode(incoming)?;
-            incoming.mark_bad(encoded.bad);
-            parts.push(encoded.values);
+    fn encoded(&self, mut rows: Rows) -> Result<Rows> {
+        self.encode_keys(&mut rows)?;
+        self.encode_times(&mut rows)?;
+        Ok(rows)
+    }
+
+    /// A row whose key is null, unreadable or too long is bad.
+    fn encode_keys(&self, rows: &mut Rows) -> Result<()> {
+        for operand in &self.keys {
+            let encoded = operand.encode_column(&Column::Cells(rows.incoming[operand.column].clone()))?;
+            rows.mark_bad(encoded.bad);
+            rows.key_parts.push(encoded.values);
         }
-        let mut keys = Records::default();
+        let Rows { key_parts: parts, keys, .. } = rows;
         let mut bad = Vec::new();
-        for row in incoming.good_rows().into_iter().map(|row| row as usize) {
-            for part in &parts {
-                keys.open().extend_from_slice(part.get(row));
+        for row in 0..rows.intents.len() {
+            for part in parts.iter().map(|part| part.get(row)) {
+                keys.open().extend_from_slice(if part.is_empty() { &[NULL_FIRST] } else { part });
             }
-            let reason = match parts.iter().position(|part| part.get(row).is_empty()) {
-                Some(null) => format!("column {:?}: the key is null", self.columns.keys[null].field().name),
+            let reason = match parts.iter().position(|part| part.get(row).is_empty()).filter(|_| !self.nulls_match) {
+                Some(null) => format!("column {:?}: the key is null", self.keys[null].field().name),
                 None if keys.pending().len() > MOST_KEY_BYTES + 16 * parts.len() => {
                     "the key is over the limit of 8 KiB".into()
                 }
@@ -124,133 +113,30 @@ impl UpsertStep {
                 }
             };
             keys.truncate(keys.len());
+            keys.end_record();
             bad.push(BadRow { row, reason });
         }
-        incoming.mark_bad(bad);
-        Ok(keys)
+        rows.mark_bad(bad);
+        Ok(())
     }
 
-    /// Applies the first of these rows, and as many more as there is room for.
-    fn apply(&self, rows: &Rows, range: std::ops::Range<usize>, context: &Context) -> Result<Outcome> {
-        let mut probes = Probes::default();
-        for row in range.clone() {
-            probes.keys.open().extend_from_slice(rows.keys.get(row));
-            probes.keys.end_record();
-        }
-        let most_bytes = 4 * context.budget.found_bytes();
-        let mut outcome = Outcome::default();
-        let State { store, highest, target, stats, .. } = &mut *self.state.lock();
-        let store = store.as_mut().expect("the step was opened");
-        let ended = store.upsert_each(&probes, context.budget.tuning.window(), |probe, old, new| {
-            if outcome.added.memory_bytes() + outcome.changes.memory_bytes() > most_bytes {
-                return Err(Halt::Full);
-            }
-            let row = range.start + probe;
-            let change = match old {
-                Some(old) => self.update(rows, row, old, new, context)?,
-                None => self.insert(rows, row, highest, new)?,
-            };
-            self.note(&mut outcome, change, old, new);
-            if target.is_some() && change != Change::Unchanged {
-                outcome.note_for_target(change, rows.keys.get(row), new, rows.source.lines[row]);
-            }
-            Ok(change != Change::Unchanged)
-        });
-        if let Err(Halt::Failed(error)) = ended {
-            return Err(error);
-        }
-        stats.counts.add(outcome.counts);
-        if let Some(target) = target {
-            target.stage(
-                std::mem::take(&mut outcome.changes),
-                std::mem::take(&mut outcome.changed_lines),
-                &context.origin,
-            )?;
-        }
-        Ok(outcome)
-    }
-
-    /// Writes the row that the cache gets for a new key.
-    fn insert(&self, rows: &Rows, row: usize, highest: &mut i64, new: &mut Vec<u8>) -> Result<Change> {
-        if self.options.action == Action::UpdateOnly {
-            return Ok(Change::Unchanged);
-        }
-        for (column, cells) in rows.incoming.iter().enumerate() {
-            if Some(column) == self.columns.sequence {
-                *highest = highest.checked_add(1).ok_or_else(|| failed!(Limit, "the sequence has run out"))?;
-                row::put(new, Some(itoa::Buffer::new().format(*highest).as_bytes()));
-            } else {
-                row::put_from(new, cells, row);
+    fn encode_times(&self, rows: &mut Rows) -> Result<()> {
+        let Some(timeline) = &self.timeline else { return Ok(()) };
+        let encoded = timeline.start.encode_column(&Column::Cells(rows.incoming[timeline.start.column].clone()))?;
+        rows.mark_bad(encoded.bad);
+        let mut bad = Vec::new();
+        for (row, time) in encoded.values.iter().enumerate() {
+            if time.is_empty() {
+                bad.push(BadRow { row, reason: "the time of the change (--effective) is null".into() });
+            } else if timeline.open_end_time.as_deref().is_some_and(|open_end| time >= open_end) {
+                bad.push(BadRow {
+                    row,
+                    reason: "the time of the change (--effective) is not before --open-end".into(),
+                });
             }
         }
-        Ok(Change::Inserted)
-    }
-
-    /// Writes the row that would take the place of `old`, and says whether it does.
-    fn update(&self, rows: &Rows, row: usize, old: &[u8], new: &mut Vec<u8>, context: &Context) -> Result<Change> {
-        if self.options.action == Action::InsertOnly {
-            return Ok(Change::Unchanged);
-        }
-        let mut is_changed = false;
-        for ((old, rule), given) in row::cells(old).zip(&self.columns.rules).zip(&rows.incoming) {
-            let mut value = given.get(row);
-            let is_same = |value: Option<&[u8]>| match (old, value) {
-                (Some(old), Some(value)) => {
-                    old == value || rule.reading.are_same(old, value, self.columns.matching.timezone)
-                }
-                _ => old == value,
-            };
-            // An equal value of another sort must not replace SQLite's own.
-            let keeps_sort = rule.reading.field.form == Form::Mixed && is_same(value);
-            if rule.is_fixed || (rule.keeps_on_null && value.is_none()) || keeps_sort {
-                value = old;
-            }
-            is_changed = is_changed || (!rule.is_ignored && !is_same(value));
-            row::put(new, value);
-        }
-        let is_update = is_changed && self.may_update(&rows.source, row, old, context)?;
-        Ok(if is_update { Change::Updated } else { Change::Unchanged })
-    }
-
-    fn may_update(&self, source: &Batch, row: usize, old: &[u8], context: &Context) -> Result<bool> {
-        let Some(condition) = &self.columns.update_when else { return Ok(true) };
-        let mut cells = CellsBuilder::default();
-        for cell in row::cells(old) {
-            cells.push(cell);
-        }
-        let mut both = source.take(&[row as u32])?;
-        both.columns.extend(cells.finish_columns(self.columns.rules.len()));
-        Ok(!condition.select(&both, &context.origin, None)?.is_empty())
-    }
-
-    /// Counts a row, and gives it the added columns.
-    fn note(&self, outcome: &mut Outcome, change: Change, old: Option<&[u8]>, new: &[u8]) {
-        let Outcome { rows, added, counts, .. } = outcome;
-        *rows += 1;
-        counts.hits += u64::from(old.is_some());
-        counts.misses += u64::from(old.is_none());
-        counts.inserted += u64::from(change == Change::Inserted);
-        counts.updated += u64::from(change == Change::Updated);
-        if let Some(sequence) = self.columns.sequence {
-            added.push(row::cells(old.unwrap_or(new)).nth(sequence).flatten());
-        }
-        added.push(Some(change.code().as_bytes()));
-        if self.options.old_values {
-            let old: Vec<_> = row::cells(old.unwrap_or_default()).collect();
-            for &column in &self.columns.values {
-                added.push(old.get(column).copied().flatten());
-            }
-        }
-    }
-}
-
-impl Outcome {
-    fn note_for_target(&mut self, change: Change, key: &[u8], new: &[u8], line: u64) {
-        self.changes.push(Some(change.code().as_bytes()));
-        self.changes.push(Some(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(key)).as_bytes()));
-        for cell in row::cells(new) {
-            self.changes.push(cell);
-        }
-        self.changed_lines.push(line);
+        rows.mark_bad(bad);
+        rows.times = encoded.values;
+        Ok(())
     }
 }

@@ -1,58 +1,109 @@
-//! Making a run's work last, and finishing what an interrupted run of the same command began.
+//! Making a run's work last, and finishing what an interrupted run of the same job began.
+
+use std::sync::Arc;
 
 use lookaside_store::memory::Reservation;
 
-use super::{Job, Step};
-use crate::dimension::RunIdentity;
-use crate::dimension::UpsertStep;
-use crate::error::Doing;
+use crate::Result;
+use crate::databases::Transaction;
+use crate::dimension::{RunNote, UpsertStep};
 use crate::flow::Context;
 use crate::pipeline::PipelineStep;
 use crate::sink::Sink;
-use crate::table::fingerprint;
-use crate::{Result, Table};
 
-/// `None` if the source cannot be read again, so that no run is the same as an earlier one.
-pub fn run_identity(job: &Job) -> Option<RunIdentity> {
-    let state_of = |table: &Table| match table {
-        Table::File(path) => fingerprint(&path.metadata().ok()?),
-        Table::Standard => fingerprint(&std::fs::metadata("/proc/self/fd/0").ok()?),
-        _ => None,
-    };
-    let tables = job.lookups().map(|lookup| &lookup.table);
-    let states: Vec<_> = std::iter::once(&job.source).chain(tables).map(state_of).collect();
-    let is_stored = job.source.is_database() || matches!(job.source, Table::Cache(_));
-    if (states[0].is_none() && !is_stored) || !job.steps.iter().any(|step| matches!(step, Step::Upsert(_))) {
-        return None;
+pub fn upserts(steps: &[PipelineStep]) -> impl Iterator<Item = &UpsertStep> {
+    steps.iter().filter_map(|step| if let PipelineStep::Upsert(step) = step { Some(&**step) } else { None })
+}
+
+/// The upserts that commit to something which outlives the run, in the order in which they do so.
+pub struct CommitOrder {
+    /// Places among the job's upserts.
+    all: Vec<usize>,
+    /// How many of them the first commit covers.
+    together: usize,
+}
+
+impl CommitOrder {
+    /// The transaction that has the output table goes first, since no journal could bring back those rows.
+    pub fn new(steps: &[PipelineStep], with_output: Option<Arc<Transaction>>) -> Self {
+        let lasting = || upserts(steps).enumerate().filter(|(_, step)| step.lasting_name.is_some());
+        let first = with_output.or_else(|| lasting().next()?.1.transaction());
+        let is_in_first =
+            |step: &UpsertStep| first.as_ref().zip(step.transaction()).is_some_and(|(a, b)| Arc::ptr_eq(a, &b));
+        let (early, late): (Vec<_>, Vec<_>) = lasting().partition(|(_, step)| is_in_first(step));
+        let all: Vec<_> = early.iter().chain(&late).map(|(place, _)| *place).collect();
+        Self { together: early.len().max(1).min(all.len()), all }
     }
-    let Job { output, read, source_options, steps, .. } = job;
-    let command = format!("{states:?} {} {output:?} {read:?} {source_options:?} {steps:?}", job.source.identity());
-    Some(RunIdentity {
-        hash: format!("{:032x}", xxhash_rust::xxh3::xxh3_128(command.as_bytes())),
-        covers_inputs: states.iter().all(Option::is_some)
-            && !steps.iter().any(|step| matches!(step, Step::Prepared(_))),
-    })
+
+    fn of<'a>(&self, steps: &'a [PipelineStep]) -> Vec<&'a UpsertStep> {
+        let upserts: Vec<_> = upserts(steps).collect();
+        self.all.iter().map(|&place| upserts[place]).collect()
+    }
+
+    /// The very last step. The first note goes last, since that is the one by which a rerun knows.
+    pub fn forget_run(&self, steps: &[PipelineStep]) -> Result<()> {
+        self.of(steps).into_iter().rev().try_for_each(UpsertStep::forget_run)
+    }
 }
 
 /// All that a run writes to.
 pub struct Destinations<'a> {
     pub steps: &'a [PipelineStep],
+    pub order: &'a CommitOrder,
     pub output: &'a dyn Sink,
     pub context: &'a Context<'a>,
 }
 
+/// The memory of each upsert, until it is used.
+pub type Shares = Vec<Option<Reservation>>;
+
 impl Destinations<'_> {
     pub fn upserts(&self) -> impl Iterator<Item = &UpsertStep> {
-        self.steps.iter().filter_map(|step| if let PipelineStep::Upsert(step) = step { Some(&**step) } else { None })
+        upserts(self.steps)
     }
 
     fn rejects(&self) -> impl Iterator<Item = &dyn Sink> {
         self.steps.iter().filter_map(PipelineStep::rejects).map(|rejects| &*rejects.0)
     }
 
-    /// Whether an upsert commits to something that outlives the run.
     fn is_lasting(&self) -> bool {
-        self.upserts().any(|step| step.note_path().is_some())
+        !self.order.all.is_empty()
+    }
+
+    fn peers(&self) -> Vec<String> {
+        if self.order.together == self.order.all.len() {
+            return Vec::new();
+        }
+        self.order.of(self.steps).iter().filter_map(|step| step.lasting_name.clone()).collect()
+    }
+
+    /// The interrupted run that had committed, if there is one.
+    pub fn recover(&self) -> Result<Option<RunNote>> {
+        let (lasting, peers) = (self.order.of(self.steps), self.peers());
+        lasting.iter().try_for_each(|step| step.recover(&peers))?;
+        Ok(lasting.first().and_then(|first| first.landed_run()))
+    }
+
+    /// Commits the upserts that such a run did not get to.
+    pub fn roll_forward(&self, run: &RunNote, shares: &mut Shares) -> Result<()> {
+        let mut lagging = Vec::new();
+        for (step, share) in self.upserts().zip(shares) {
+            if let Some(memory) = share.take_if(|_| step.lags_behind(run)) {
+                step.replay(memory, self.context)?;
+                step.prepare(&run.token, self.context)?;
+                lagging.push(step);
+            }
+        }
+        lagging.iter().try_for_each(|step| step.commit())
+    }
+
+    pub fn open(&self, shares: Shares) -> Result<()> {
+        for (step, memory) in self.upserts().zip(shares.into_iter().flatten()) {
+            step.open(memory, self.context)?;
+        }
+        self.order.of(self.steps)[self.order.together..]
+            .iter()
+            .try_for_each(|step| step.start_journal(self.context.budget))
     }
 
     /// For a run that fails because of the very rows that they list.
@@ -61,26 +112,28 @@ impl Destinations<'_> {
     }
 
     /// All that can fail comes first. Then the files get their names, and last the targets and caches commit.
-    pub fn commit(&self) -> Result<()> {
+    pub fn commit(&self, run: RunNote) -> Result<()> {
+        let run = RunNote { token: format!("{:032x}", fastrand::u128(..)), peers: self.peers(), ..run };
+        let (lasting, budget) = (self.order.of(self.steps), self.context.budget);
+        // An output table may have foreign keys to the targets.
+        self.upserts().try_for_each(|step| step.prepare(&run.token, self.context))?;
         let sinks: Vec<&dyn Sink> = self.rejects().chain([self.output]).collect();
         sinks.iter().try_for_each(|sink| sink.finish(self.is_lasting()))?;
-        self.upserts().try_for_each(|step| step.prepare())?;
+        for transaction in self.upserts().filter_map(UpsertStep::transaction) {
+            transaction.connection.lock().check_constraints()?;
+        }
         self.context.check_cancelled()?;
-        self.context.budget.disk.ignore_cancel();
-        self.upserts().try_for_each(|step| step.announce(self.context.budget))?;
+        budget.disk.ignore_cancel();
+        lasting.iter().try_for_each(|step| step.announce(&run, budget))?;
         sinks.iter().try_for_each(|sink| sink.publish())?;
-        self.upserts().try_for_each(|step| step.commit())
+        lasting.iter().try_for_each(|step| step.commit())
     }
 
     /// Finishes an interrupted run that had committed. Only a cache that lags behind its target is left to load.
-    pub fn complete(&self, shares: Vec<Option<Reservation>>) -> Result<()> {
-        for (step, memory) in self.upserts().zip(shares) {
+    pub fn complete(&self, shares: Shares) -> Result<()> {
+        for (step, share) in self.upserts().zip(shares) {
             step.resume();
-            if let Some(memory) = memory.filter(|_| step.cache_lags()) {
-                step.open(memory, self.context)?;
-                step.prepare()?;
-                step.commit()?;
-            }
+            share.map_or(Ok(()), |memory| step.catch_up_cache(memory, self.context))?;
         }
         let note =
             "an interrupted run of this command had committed and written its output, so no row was applied again";
@@ -93,19 +146,12 @@ impl Destinations<'_> {
         if self.is_lasting() {
             self.output.settle()?;
         }
-        self.upserts().for_each(UpsertStep::close);
+        for step in self.upserts() {
+            if let Err(error) = step.give_back_space(self.context) {
+                self.context.note(format!("warning: the cache of {} keeps its unused space: {error}", step.name));
+            }
+            step.close();
+        }
         Ok(())
     }
-}
-
-/// The very last step: after it, the same command is a new run.
-pub fn forget_run(steps: &[PipelineStep]) -> Result<()> {
-    for step in steps {
-        if let PipelineStep::Upsert(step) = step
-            && let Some(path) = step.note_path()
-        {
-            std::fs::remove_file(&path).doing("remove", path.display())?;
-        }
-    }
-    Ok(())
 }

@@ -36,7 +36,7 @@ impl FileId {
 }
 
 impl Job {
-    fn upserts(&self) -> impl Iterator<Item = &Upsert> {
+    pub(super) fn upserts(&self) -> impl Iterator<Item = &Upsert> {
         self.steps.iter().filter_map(|step| if let Step::Upsert(upsert) = step { Some(&**upsert) } else { None })
     }
 
@@ -48,6 +48,15 @@ impl Job {
 
     fn inputs(&self) -> impl Iterator<Item = &Table> {
         std::iter::once(&self.source).chain(self.step_tables())
+    }
+
+    /// Whether running the job a second time would find the same inputs.
+    pub(super) fn can_be_read_again(&self) -> bool {
+        self.inputs().all(|table| match table {
+            Table::File(path) => path.is_file(),
+            Table::Standard | Table::Batches(_) => false,
+            Table::Database(_) | Table::Cache(_) => true,
+        })
     }
 
     /// The files of the rejects and of the stats.
@@ -98,13 +107,9 @@ fn check_locks(job: &Job) -> Result<()> {
     let targets = job.upserts().map(|upsert| (&upsert.options.target, &upsert.options.target_table));
     let mut locks = HashSet::new();
     for (database, table) in targets.chain([(&job.output.output, &job.output.output_table)]) {
-        let lock = match (database, table) {
-            (Some(file @ Table::Database(_)), _) if file.path().is_some() => file.identity(),
-            (Some(server @ Table::Database(_)), Some(table)) => format!("{server} {}", table.to_lowercase()),
-            _ => continue,
-        };
-        if !locks.insert(lock) {
-            return Err(usage!("each target, and the output, needs a table of its own; in SQLite, a file of its own"));
+        let (Some(database @ Table::Database(_)), Some(table)) = (database, table) else { continue };
+        if !locks.insert((database.identity(), table.to_lowercase())) {
+            return Err(usage!("each target, and the output, needs a table of its own, and two have {table:?}"));
         }
     }
     Ok(())

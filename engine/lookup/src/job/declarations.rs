@@ -1,7 +1,8 @@
 //! Where each declared type of the stream's columns is checked.
 //!
-//! A column is checked as soon as it has its type, with two exceptions. One that a lookup compares is left to that
+//! A column is checked as soon as it has its type, with three exceptions. One that a lookup compares is left to that
 //! lookup, whose `when` and `on-bad-row` then apply. And one that a later step replaces is checked in its new values.
+//! A filter that does not read a column comes before its check.
 
 use crate::convert::Checks;
 use crate::types::Field;
@@ -37,6 +38,13 @@ impl Declarations {
     /// A lookup reads the column as this field. Its own type takes the place of any other.
     pub fn compared(&mut self, column: usize, field: &Field) {
         self.open.retain(|open| open.column != column || field.declared.is_none());
+    }
+
+    /// `step` is a filter that reads these columns.
+    pub fn filtered(&mut self, step: usize, read: &[usize]) {
+        for open in self.open.iter_mut().filter(|open| open.step == step && !read.contains(&open.column)) {
+            open.step += 1;
+        }
     }
 
     /// An upsert keeps every column as it now is, so none can be left to a later step.

@@ -7,16 +7,20 @@ use clap::{ArgAction, Args};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::parameters::Parameters;
 use super::{Job, Step};
 use crate::error::{Doing, usage};
 use crate::options::steps::{Lookup, Upsert};
-use crate::options::{Condition, Operator, ReadOptions};
+use crate::options::{Assignment, Condition, Operator, ReadOptions};
 use crate::syntax::quoted_name;
 use crate::{Result, Table, options};
+
+const STEP_KINDS: [&str; 3] = ["lookup", "column", "filter"];
 
 struct File<'a> {
     path: &'a Path,
     text: &'a str,
+    parameters: Parameters,
 }
 
 /// A key, its values as text, and where it stands.
@@ -61,12 +65,32 @@ impl File<'_> {
         })
     }
 
+    fn read_defaults(&mut self, document: &DeTable) -> Result<()> {
+        let Some((key, table)) = document.iter().find(|(key, _)| key.get_ref() == "params") else { return Ok(()) };
+        let misshapen =
+            usage!("{}: write [params], and under it one value for each name", self.place(key.span().start));
+        for (name, value) in table.get_ref().as_table().ok_or_else(|| misshapen.clone())? {
+            if matches!(value.get_ref(), DeValue::Array(_) | DeValue::Table(_)) {
+                return Err(misshapen);
+            }
+            let value = self.texts(value)?.concat();
+            self.parameters.defaults.insert(name.get_ref().to_string(), value);
+        }
+        Ok(())
+    }
+
     fn section(&self, table: &DeTable, at: usize, except: &[&str]) -> Result<Section<'_>> {
         let entries = table.iter().filter(|(key, _)| !except.contains(&key.get_ref().as_ref()));
         let entries = entries.map(|(key, value)| {
-            Ok(Entry { key: key.get_ref().to_string(), values: self.texts(value)?, at: key.span().start })
+            let (key, at) = (key.get_ref().to_string(), key.span().start);
+            let fill = |text: &String| {
+                self.parameters.put_into(&key, text).map_err(|problem| usage!("{}: {problem}", self.place(at)))
+            };
+            let values = self.texts(value)?.iter().map(fill).collect::<Result<_>>()?;
+            Ok(Entry { key, values, at })
         });
-        let known = except.iter().map(|key| format!("[[{key}]]")).collect();
+        let known =
+            except.iter().map(|&key| if key == "params" { format!("[{key}]") } else { format!("[[{key}]]") }).collect();
         Ok(Section { file: self, entries: entries.collect::<Result<_>>()?, known, at })
     }
 }
@@ -163,6 +187,11 @@ impl Section<'_> {
             })?;
             self.entries.push(Entry { key: "key".into(), values, at: on.at });
         }
+        // No option can be given an empty list. The key is a column in any case.
+        let key = self.entries.iter().find(|entry| entry.key == "key").map(|key| key.values.clone());
+        if let Some(columns) = self.entries.iter_mut().find(|entry| entry.key == "columns" && entry.values.is_empty()) {
+            columns.values = key.unwrap_or_default();
+        }
         let own = self.take_arguments::<Upsert>()?;
         let reading = self.take_arguments::<ReadOptions>()?;
         self.check_all_known()?;
@@ -173,6 +202,12 @@ impl Section<'_> {
         upsert.options.from = upsert.options.from.map(|table| table.relative_to(folder));
         upsert.options.target = upsert.options.target.map(|table| table.relative_to(folder));
         Ok(Upsert { types: read.types, ..upsert })
+    }
+
+    fn filter(mut self) -> Result<Step> {
+        let condition = self.take_one("where", "one text")?;
+        self.check_all_known()?;
+        Ok(Step::Filter { condition: self.required("where", condition)? })
     }
 
     fn column(mut self) -> Result<Step> {
@@ -191,18 +226,28 @@ fn report_path(folder: &Path, path: PathBuf) -> PathBuf {
 impl Job {
     /// Reads a job file.
     pub fn from_file(path: &Path) -> Result<Self> {
-        Self::from_toml(&std::fs::read_to_string(path).doing("read", path.display())?, path)
+        Self::from_file_with(path, &[])
+    }
+
+    /// The same, with values for its parameters.
+    pub fn from_file_with(path: &Path, parameters: &[Assignment]) -> Result<Self> {
+        Self::read(&std::fs::read_to_string(path).doing("read", path.display())?, path, Parameters::new(parameters))
     }
 
     /// Reads the text of a job file, whose paths are relative to the folder of `path`.
     pub fn from_toml(text: &str, path: &Path) -> Result<Self> {
-        let (file, folder) =
-            (File { path, text: text.trim_start_matches('\u{feff}') }, path.parent().unwrap_or(Path::new("")));
+        Self::read(text, path, Parameters::default())
+    }
+
+    fn read(text: &str, path: &Path, parameters: Parameters) -> Result<Self> {
+        let mut file = File { path, text: text.trim_start_matches('\u{feff}'), parameters };
+        let folder = path.parent().unwrap_or(Path::new(""));
         // The parser's own message would quote the line, and a line may hold a password.
         let document = DeTable::parse(file.text).map_err(|error| {
             usage!("{}: {}", file.place(error.span().map_or(0, |span| span.start)), error.message())
         })?;
-        let mut top = file.section(document.get_ref(), 0, &["lookup", "column"])?;
+        file.read_defaults(document.get_ref())?;
+        let mut top = file.section(document.get_ref(), 0, &[&STEP_KINDS[..], &["params"]].concat())?;
         let source = top.take_one("source", "one text")?;
         let stats_file = top.take_one("stats", "one path")?;
         let timezone = top.take_one("timezone", "one text")?;
@@ -220,20 +265,21 @@ impl Job {
             .for_each(|dir| *dir = folder.join(&dir));
 
         let mut steps = Vec::new();
-        for (kind, value) in
-            document.get_ref().iter().filter(|(key, _)| ["lookup", "column"].contains(&key.get_ref().as_ref()))
-        {
+        for (kind, value) in document.get_ref().iter().filter(|(key, _)| STEP_KINDS.contains(&key.get_ref().as_ref())) {
             let misshapen = || usage!("{}: write each as [[{}]]", file.place(kind.span().start), kind.get_ref());
             for item in value.get_ref().as_array().ok_or_else(misshapen)?.iter() {
                 let section = file.section(item.get_ref().as_table().ok_or_else(misshapen)?, item.span().start, &[])?;
-                if kind.get_ref() == "lookup" {
-                    steps.push((section.at, section.lookup(folder)?));
-                } else {
-                    let at =
-                        section.entries.iter().find(|entry| entry.key == "value").map_or(section.at, |entry| entry.at);
-                    steps.push((at, section.column()?));
-                }
+                let expression = section.entries.iter().find(|entry| ["value", "where"].contains(&entry.key.as_str()));
+                let at = expression.map_or(section.at, |entry| entry.at);
+                steps.push(match kind.get_ref().as_ref() {
+                    "lookup" => (at, section.lookup(folder)?),
+                    "column" => (at, section.column()?),
+                    _ => (at, section.filter()?),
+                });
             }
+        }
+        if let Some(name) = file.parameters.unknown() {
+            return Err(usage!("{} has no parameter {name:?}", path.display()));
         }
         steps.sort_by_key(|step| step.0);
         let mut names = std::collections::HashSet::new();

@@ -1,16 +1,21 @@
 //! What a user asks for: one pass over a source, through a list of steps.
 
 mod build;
+mod check;
 mod commit;
 mod conflicts;
 mod declarations;
 pub mod devices;
 mod file;
+mod identity;
+mod parameters;
 mod plan;
 mod report;
 mod run;
+mod selection;
 
 use arrow_array::RecordBatch;
+pub use check::StepPlan;
 use clap::Args;
 
 use crate::engine::Engine;
@@ -32,6 +37,10 @@ pub enum Step {
         name: String,
         value: String,
     },
+    /// Keeps only the rows for which an SQL expression is true.
+    Filter {
+        condition: String,
+    },
 }
 
 /// One pass over a source, under one budget.
@@ -42,6 +51,8 @@ pub struct Job {
     pub source: Table,
     #[command(flatten)]
     pub output: OutputOptions,
+    #[command(flatten)]
+    pub rows: RowOptions,
     /// For every input.
     #[command(flatten)]
     pub read: ReadOptions,
@@ -70,6 +81,7 @@ impl Job {
         Self {
             source,
             output: OutputOptions::default(),
+            rows: RowOptions::default(),
             read: ReadOptions::default(),
             source_options: SourceOptions::default(),
             tuning: Tuning::default(),
@@ -99,6 +111,11 @@ impl Job {
     /// Refuses a job whose output, rejects or stats would overwrite another of its files. Every run starts with this.
     pub fn check_files(&self, observer: &Observer) -> Result<()> {
         conflicts::check(self, observer, true)
+    }
+
+    /// Opens the tables and plans the job as a run would, and changes nothing.
+    pub fn check(&self, observer: &Observer) -> Result<Vec<StepPlan>> {
+        run::check(self, observer)
     }
 
     /// Writes the rows where [`Self::output`] says.

@@ -1,22 +1,25 @@
 //! Checking a job against its tables' columns, and laying out its steps and caches. No row is read yet.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use lookaside_store::memory::Reservation;
 
 use super::declarations::Declarations;
+use super::selection::selected;
 use super::{Job, Step};
 use crate::budget::Budget;
 use crate::cache::{Cache, CacheId, Catalog, Catalogued};
 use crate::convert::Checks;
-use crate::databases::DatabaseTable;
-use crate::dimension::UpsertStep;
+use crate::databases::{DatabaseTable, Transactions};
+use crate::dimension::{Surroundings, UpsertStep};
 use crate::error::usage;
 use crate::expr::{Expression, Scope};
 use crate::flow::Rejects;
 use crate::lookup::{Binding, LookupStep, Side, Usage};
 use crate::options::steps::{Lookup, Upsert, place_in_zone};
-use crate::options::{OnMiss, OnMultiple, ReadOptions, TypeOption};
+use crate::options::{OnMatch, OnMiss, OnMultiple, ReadOptions, TypeOption};
 use crate::pipeline::PipelineStep;
 use crate::prepared::Version;
 use crate::sink::Contents;
@@ -26,7 +29,8 @@ use crate::{Observer, Result, key};
 
 /// A step whose cache may not have its memory yet.
 enum Drafted {
-    Lookup(Box<Binding>, CacheId),
+    /// With the place of its first returned column among the stream's.
+    Lookup(Box<Binding>, CacheId, usize),
     Ready(PipelineStep),
 }
 
@@ -47,6 +51,13 @@ pub struct Planner<'a> {
     prepared: Vec<Arc<Version>>,
     /// How many rows the source may have.
     source_rows: Option<u64>,
+    now: SystemTime,
+    /// The stream's columns that a step reads.
+    read: BTreeSet<usize>,
+    source_fields: Vec<Field>,
+    added: Vec<Vec<Field>>,
+    selection: Option<Vec<usize>>,
+    pub transactions: Transactions,
     pub output: Contents,
 }
 
@@ -54,6 +65,13 @@ pub struct Planner<'a> {
 pub struct Planned {
     pub steps: Vec<PipelineStep>,
     pub calls: Vec<LookupStep>,
+    pub source_fields: Vec<Field>,
+    /// Those of them whose values are needed.
+    pub source_columns: Vec<usize>,
+    /// The columns that each step adds or replaces.
+    pub added: Vec<Vec<Field>>,
+    /// The stream's columns that the output has, if not all.
+    pub selection: Option<Vec<usize>>,
     /// What rows are checked for as they enter each step, and last the output.
     pub checks: Vec<Checks>,
     /// Those that the job itself builds.
@@ -71,10 +89,11 @@ impl Lookup {
         let options = &self.options;
         let changes_rows =
             options.on_multiple == OnMultiple::All || options.on_miss == OnMiss::Drop || options.rejects.is_some();
-        if changes_rows || options.when.is_some() || options.match_column.is_some() {
+        if changes_rows || options.on_match == OnMatch::Drop || options.when.is_some() || options.match_column.is_some()
+        {
             return Err(usage!(
                 "an unconnected lookup gives one value for each call, so it takes no when, rejects, match-column, \
-                 on-miss = \"drop\" or on-multiple = \"all\""
+                 on-match, on-miss = \"drop\" or on-multiple = \"all\""
             ));
         }
         Ok(())
@@ -86,18 +105,34 @@ impl Job {
         self.steps.iter().filter_map(|step| if let Step::Lookup(lookup) = step { Some(&**lookup) } else { None })
     }
 
-    /// The same job, in which each step that names no zone has the job's, and each `timestamptz` knows its zone.
-    pub(super) fn with_inherited_timezone(&self) -> Self {
+    /// The same job, in which each step that names no zone has the job's, each `timestamptz` knows its zone, and
+    /// `--where` is the first step.
+    pub(super) fn spelled_out(&self) -> Self {
         let mut job = self.clone();
+        if let Some(condition) = job.rows.condition.take() {
+            job.steps.insert(0, Step::Filter { condition });
+            job.places.splice(..0, job.file.iter().map(|file| file.display().to_string()));
+        }
         place_in_zone(job.read.types.iter_mut().chain(&mut job.source_options.read.0.types), self.output_timezone());
         for step in &mut job.steps {
             match step {
                 Step::Lookup(lookup) => lookup.inherit_timezone(self.timezone.as_ref()),
                 Step::Upsert(upsert) => upsert.inherit_timezone(self.timezone.as_ref()),
-                Step::Prepared(_) | Step::Column { .. } => {}
+                Step::Prepared(_) | Step::Column { .. } | Step::Filter { .. } => {}
             }
         }
         job
+    }
+
+    /// Gives every step the same `CURRENT_TIMESTAMP`.
+    pub(super) fn set_clock(&mut self, now: SystemTime) {
+        for step in &mut self.steps {
+            match step {
+                Step::Lookup(lookup) => lookup.keys.now = Some(now),
+                Step::Upsert(upsert) => upsert.keys.now = Some(now),
+                Step::Prepared(_) | Step::Column { .. } | Step::Filter { .. } => {}
+            }
+        }
     }
 
     /// The job's zone, or else the one that its steps agree on.
@@ -105,14 +140,23 @@ impl Job {
         let mut zones = self.steps.iter().filter_map(|step| match step {
             Step::Lookup(lookup) => lookup.keys.timezone.as_ref(),
             Step::Upsert(upsert) => upsert.keys.timezone.as_ref(),
-            Step::Prepared(_) | Step::Column { .. } => None,
+            Step::Prepared(_) | Step::Column { .. } | Step::Filter { .. } => None,
         });
         self.timezone.as_ref().or_else(|| zones.next().filter(|&first| zones.all(|other| other == first)))
     }
 
+    /// The reading options for an upsert's tables.
+    pub(super) fn reading_for(&self, upsert: &Upsert) -> ReadOptions {
+        ReadOptions { types: [&self.read.types[..], &upsert.types].concat(), ..self.read.clone() }
+    }
+
     /// Columns that the source's header must hold: those that the first step compares.
     pub(super) fn header_names(&self) -> Vec<&str> {
-        match self.steps.iter().find(|step| !matches!(step, Step::Lookup(lookup) if lookup.args.is_some())) {
+        let is_passed_over = |step: &&Step| match step {
+            Step::Lookup(lookup) => lookup.args.is_some(),
+            other => matches!(other, Step::Filter { .. }),
+        };
+        match self.steps.iter().find(|step| !is_passed_over(step)) {
             Some(Step::Lookup(lookup)) => lookup.options.on.iter().map(|condition| condition.source.as_str()).collect(),
             Some(Step::Upsert(upsert)) => crate::options::Names::all(&upsert.options.key).collect(),
             _ => Vec::new(),
@@ -121,7 +165,14 @@ impl Job {
 }
 
 impl<'a> Planner<'a> {
-    pub fn plan(job: &'a Job, budget: &'a Budget, source: &Reader, observer: &Observer) -> Result<Self> {
+    pub fn plan(
+        job: &'a Job,
+        budget: &'a Budget,
+        source: &Reader,
+        now: SystemTime,
+        transactions: Transactions,
+        observer: &Observer,
+    ) -> Result<Self> {
         let zone = job.output_timezone().map(|name| key::timezone(name)).transpose()?;
         let mut planner = Self {
             job,
@@ -132,6 +183,12 @@ impl<'a> Planner<'a> {
             declarations: Declarations::default(),
             prepared: Vec::new(),
             source_rows: source.rows,
+            now,
+            read: BTreeSet::new(),
+            source_fields: Vec::new(),
+            added: Vec::new(),
+            selection: None,
+            transactions,
             output: Contents { fields: Vec::new(), origin: source.origin.clone(), zone },
         };
         let mut fields = source.fields.clone();
@@ -139,43 +196,81 @@ impl<'a> Planner<'a> {
         for (column, field) in fields.iter().enumerate() {
             planner.declarations.check(0, column, field);
         }
+        planner.source_fields.clone_from(&fields);
         for (index, step) in job.steps.iter().enumerate() {
+            let width = fields.len();
             let names = FieldNames::new(&fields, &source.origin.name);
             let drafted =
                 planner.step(step, &mut fields, &names, observer).map_err(|error| match job.places.get(index) {
                     Some(place) if error.kind().is_wrong_job() => error.at(place),
                     _ => error,
                 })?;
-            planner.steps.extend(drafted);
+            let Some(drafted) = drafted else { continue };
+            planner.added.push(match drafted {
+                Drafted::Ready(PipelineStep::Column { replaced: Some(column), .. }) => vec![fields[column].clone()],
+                _ => fields[width..].to_vec(),
+            });
+            planner.steps.push(drafted);
         }
-        check_column_count(fields.len(), "the output")?;
+
         if planner.has_seen_every_column() {
             planner.catalog.check_types_were_used()?;
         }
         planner.declarations.type_output(&mut fields);
+        if let Some(chosen) = selected(&job.rows, &fields)? {
+            let columns;
+            (columns, fields) = chosen.into_iter().unzip();
+            planner.selection = Some(columns);
+        }
+        check_column_count(fields.len(), "the output")?;
         planner.output.fields = fields;
         budget.expect_freed(planner.catalog.bytes_freed_by_prebuilding());
         Ok(planner)
     }
 
     /// Divides the memory, so the output must have taken its own.
-    pub fn finish(self) -> Result<Planned> {
+    pub fn finish(mut self) -> Result<Planned> {
+        let checks = std::mem::take(&mut self.declarations).checks(self.steps.len());
+        self.read.extend(checks.iter().flat_map(Checks::columns));
+        let source_columns = self.leave_out_unread();
         let upserts = self.steps.iter().filter(|step| matches!(step, Drafted::Ready(PipelineStep::Upsert(_)))).count();
-        let Catalogued { caches, other_shares, databases } = self.catalog.finish(upserts)?;
+        let Catalogued { caches, other_shares: shares, databases } = self.catalog.finish(upserts)?;
         let with_cache = |binding: Binding, cache: CacheId| binding.with_cache(caches[cache.0].clone(), Arc::default());
         let step = |drafted| match drafted {
-            Drafted::Lookup(binding, cache) => PipelineStep::Lookup(with_cache(*binding, cache).into()),
+            Drafted::Lookup(binding, cache, _) => PipelineStep::Lookup(with_cache(*binding, cache).into()),
             Drafted::Ready(step) => step,
         };
         Ok(Planned {
-            checks: self.declarations.checks(self.steps.len()),
+            checks,
+            source_fields: self.source_fields,
+            source_columns,
+            added: self.added,
+            selection: self.selection,
             steps: self.steps.into_iter().map(step).collect(),
             calls: self.calls.into_iter().map(|call| with_cache(call.binding, call.cache)).collect(),
             caches,
-            shares: other_shares,
+            shares,
             databases,
             _prepared: self.prepared,
         })
+    }
+
+    /// Has the lookups return only the columns that something reads, and gives the same of the source's.
+    fn leave_out_unread(&mut self) -> Vec<usize> {
+        let Some(selection) = &self.selection else { return (0..self.source_fields.len()).collect() };
+        self.read.extend(selection);
+        for step in &mut self.steps {
+            let Drafted::Lookup(binding, cache, first) = step else { continue };
+            let mut needed = Vec::new();
+            for (returned, column) in binding.conditions.returned.iter_mut().zip(*first..) {
+                returned.is_needed = self.read.contains(&column);
+                needed.extend(returned.is_needed.then_some(returned.column));
+            }
+            self.catalog.keep_only(*cache, &needed);
+        }
+        let columns: Vec<_> = self.read.range(..self.source_fields.len()).copied().collect();
+        // Some column must be read for there to be rows.
+        if columns.is_empty() { vec![0] } else { columns }
     }
 
     /// `None` for an unconnected lookup, which is planned where it is called.
@@ -192,7 +287,8 @@ impl<'a> Planner<'a> {
             Step::Lookup(lookup) => {
                 let usage = Usage::Connected { source_rows: self.source_rows };
                 let (binding, cache) = Binding::plan(&mut self.catalog, lookup, Some(source), usage)?;
-                Drafted::Lookup(self.connect(binding, lookup, fields, names)?.into(), cache)
+                let first = fields.len();
+                Drafted::Lookup(self.connect(binding, lookup, fields, names)?.into(), cache, first)
             }
             Step::Prepared(prepared) => {
                 let version = prepared.version();
@@ -205,6 +301,12 @@ impl<'a> Planner<'a> {
             }
             Step::Upsert(upsert) => Drafted::Ready(self.upsert_step(upsert, fields, names, observer)?),
             Step::Column { name, value } => Drafted::Ready(self.column_step(name, value, fields, names)?),
+            Step::Filter { condition } => {
+                let zone = self.job.output_timezone().map(String::as_str);
+                let expression = self.expression(condition, "--where", fields, names, zone)?;
+                self.declarations.filtered(self.steps.len(), &Vec::from_iter(expression.columns()));
+                Drafted::Ready(PipelineStep::Filter(expression.into()))
+            }
         }))
     }
 
@@ -214,7 +316,13 @@ impl<'a> Planner<'a> {
             Step::Lookup(lookup) if lookup.args.is_some() => {
                 self.calls.iter().any(|call| call.binding.name == lookup.short_name())
             }
-            Step::Upsert(upsert) => upsert.options.from.is_none() && upsert.options.sequence.is_none(),
+            Step::Upsert(upsert) => {
+                let options = &upsert.options;
+                options.from.is_none()
+                    && options.sequence.is_none()
+                    && options.columns.is_empty()
+                    && options.dimension.upkeep().is_none()
+            }
             _ => true,
         })
     }
@@ -248,6 +356,8 @@ impl<'a> Planner<'a> {
             binding.when = Some(self.expression(text, "--when", &typed, names, lookup.keys.timezone.as_deref())?);
         }
         binding.rejects = Rejects::open(options.rejects.as_deref(), options.on_bad_row, fields, self.budget)?;
+        self.read.extend(&binding.conditions.source_columns);
+        self.read.extend(binding.rejects.iter().flat_map(|_| 0..fields.len()));
         fields.extend(binding.added_fields(fields)?);
         Ok(binding)
     }
@@ -260,9 +370,19 @@ impl<'a> Planner<'a> {
         observer: &Observer,
     ) -> Result<PipelineStep> {
         let typed = self.typed_for_step(fields, names, &upsert.types)?;
-        let general =
-            ReadOptions { types: [&self.job.read.types[..], &upsert.types].concat(), ..self.job.read.clone() };
-        let step = UpsertStep::plan(upsert, &typed, &general, self.budget, observer)?;
+        let general = self.job.reading_for(upsert);
+        let surroundings = Surroundings {
+            general: &general,
+            source_rows: self.source_rows,
+            transactions: &mut self.transactions,
+            budget: self.budget,
+            observer,
+        };
+        let mut step = UpsertStep::plan(upsert, &typed, surroundings)?;
+        if let Some(text) = &upsert.options.when {
+            step.when = Some(self.expression(text, "--when", &typed, names, upsert.keys.timezone.as_deref())?);
+        }
+        self.read.extend(step.source_columns());
         self.declarations.stored();
         fields.extend(step.columns.added.iter().cloned());
         Ok(PipelineStep::Upsert(step.into()))
@@ -296,9 +416,12 @@ impl<'a> Planner<'a> {
         names: &FieldNames,
         zone: Option<&str>,
     ) -> Result<Expression> {
+        let now = self.now;
         let mut bind = |name: &str, arguments| self.call(name, arguments);
-        Scope { fields, names, timezone: zone.map(key::timezone).transpose()?, lookups: Some(&mut bind) }
-            .compile(text, what)
+        let timezone = zone.map(key::timezone).transpose()?;
+        let expression = Scope { fields, names, timezone, now, lookups: Some(&mut bind) }.compile(text, what)?;
+        self.read.extend(expression.columns());
+        Ok(expression)
     }
 
     /// The number of an unconnected lookup for these arguments, and the columns that it returns.

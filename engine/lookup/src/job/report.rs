@@ -53,7 +53,7 @@ impl Report<'_> {
 
     /// `lookups` is what [`Self::lookups`] gave.
     pub fn check_miss_rates(&self, lookups: &[LookupStats]) -> Result<()> {
-        let steps = self.job.steps.iter().filter(|step| !matches!(step, Step::Column { .. }));
+        let steps = self.job.steps.iter().filter(|step| !matches!(step, Step::Column { .. } | Step::Filter { .. }));
         for (step, stats) in steps.zip(lookups) {
             if let Step::Lookup(lookup) = step
                 && let Some(most) = lookup.options.max_miss_rate

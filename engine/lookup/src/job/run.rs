@@ -1,23 +1,20 @@
 //! Running a job: plan it, pass over the source, commit, and report.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
-
-use lookaside_store::memory::Reservation;
+use std::time::{Instant, SystemTime};
 
 use super::build::with_prebuilding;
-use super::commit::{Destinations, forget_run, run_identity};
+use super::check::{StepPlan, described};
+use super::commit::{CommitOrder, Destinations, Shares};
+use super::identity::RunIdentity;
 use super::plan::{Planned, Planner};
 use super::report::Report;
 use super::{Job, conflicts};
 use crate::budget::Budget;
-use crate::cache::Cache;
-use crate::convert::Checks;
-use crate::databases::DatabaseTable;
-use crate::dimension::RunIdentity;
+use crate::databases::Transactions;
+use crate::dimension::{RunNote, UpsertStep};
 use crate::engine::Engine;
-
+use crate::error::failed;
 use crate::flow::Context;
 use crate::input::Input;
 use crate::lookup::LookupStep;
@@ -46,27 +43,59 @@ impl SoFar {
     }
 }
 
+/// A run that has committed. Its upserts still hold the locks of their caches.
+struct Finished {
+    upserts: Vec<PipelineStep>,
+    order: CommitOrder,
+}
+
 /// Without an `engine`, the job has one of its own.
-pub fn run(engine: Option<&Engine>, job: &Job, consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
+pub fn run(engine: Option<&Engine>, job: &Job, mut consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
-    let job = &job.with_inherited_timezone();
+    let job = &job.spelled_out();
     conflicts::check(job, observer, consumer.is_none())?;
     let start = || {
         strategy::store_config(&job.tuning, 0, 1)?;
         engine.map_or_else(|| Engine::sole(&job.tuning), |shared| Ok(shared.for_job(&job.tuning)))?.start(observer)
     };
-    let (_work, budget) = start().inspect_err(|error| observer.failed(Stats::default(), error))?;
     let mut so_far = SoFar { stats: Stats::default(), started, phase_started: started };
-    let steps = execute(job, consumer, &budget, observer, &mut so_far)
-        .map_err(|error| budget.with_advice(observer.explained(error)))
-        .inspect_err(|error| observer.failed(so_far.completed(&budget), error))?;
-    let stats = so_far.completed(&budget);
-    observer.on_done.iter().try_for_each(|report| report(&stats))?;
-    forget_run(&steps)?;
-    Ok(stats)
+    loop {
+        let (_work, mut budget) = start().inspect_err(|error| observer.failed(Stats::default(), error))?;
+        budget.has_live_output = consumer.is_none() && job.output.is_live();
+        let consumer = consumer.as_mut().map(|own| &mut **own as Consumer);
+        let finished = execute(job, consumer, &budget, observer, &mut so_far)
+            .map_err(|error| budget.with_advice(observer.explained(error)))
+            .inspect_err(|error| observer.failed(so_far.completed(&budget), error))?;
+        if let Some(Finished { upserts, order }) = finished {
+            let stats = so_far.completed(&budget);
+            observer.on_done.iter().try_for_each(|report| report(&stats))?;
+            order.forget_run(&upserts)?;
+            return Ok(stats);
+        }
+    }
 }
 
-fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Reader, Planner<'a>)> {
+/// Whatever it makes in a database is rolled back.
+pub fn check(job: &Job, observer: &Observer) -> Result<Vec<StepPlan>> {
+    let (mut job, now) = (job.spelled_out(), SystemTime::now());
+    job.set_clock(now);
+    conflicts::check(&job, observer, true)?;
+    strategy::store_config(&job.tuning, 0, 1)?;
+    let (_work, budget) = Engine::sole(&job.tuning)?.start(observer)?;
+    let (source, planner) = plan(&job, &budget, now, Transactions::for_trial(), observer)?;
+    let _sink = output::open_beside(&planner.transactions, &job.output, &planner.output, &budget)?;
+    let contents = planner.output.clone();
+    let context = Context::new(&budget, observer, source.origin.clone(), source.rows);
+    Ok(described(&job, &source, &planner.finish()?, &contents, &context))
+}
+
+fn plan<'a>(
+    job: &'a Job,
+    budget: &'a Budget,
+    now: SystemTime,
+    transactions: Transactions,
+    observer: &Observer,
+) -> Result<(Reader, Planner<'a>)> {
     let options = &job.source_options;
     let input = Input {
         table: job.source.clone(),
@@ -77,98 +106,134 @@ fn plan<'a>(job: &'a Job, budget: &'a Budget, observer: &Observer) -> Result<(Re
     };
     let plan = || {
         let source = input.open(&job.header_names(), budget, crate::cache::open_cache)?.reader;
-        let planner = Planner::plan(job, budget, &source, observer)?;
+        let planner = Planner::plan(job, budget, &source, now, transactions, observer)?;
         Ok((source, planner))
     };
     crate::workers::on_deep_stack(plan)
 }
 
-/// Returns the upserts, which still hold the locks of their caches.
+/// `None` if it has only completed an interrupted run, and the job is still to be done.
 fn execute(
     job: &Job,
     consumer: Option<Consumer>,
     budget: &Budget,
     observer: &Observer,
     so_far: &mut SoFar,
-) -> Result<Vec<PipelineStep>> {
-    let identity = run_identity(job);
-    let (source, planner) = plan(job, budget, observer)?;
+) -> Result<Option<Finished>> {
+    let identity = RunIdentity::of(job);
+    let now = identity.as_ref().and_then(|own| own.earlier_clock(job, budget)).unwrap_or_else(SystemTime::now);
+    let mut job = job.clone();
+    job.set_clock(now);
+    let (source, planner) = plan(&job, budget, now, Transactions::default(), observer)?;
     let sink_bytes_per_row = planner.output.most_bytes_per_row();
+    let output_database = job.output.output.as_ref().filter(|_| consumer.is_none()).and_then(|own| own.database().ok());
+    let with_output = output_database.and_then(|database| planner.transactions.find(database));
     let sink = match consumer {
         Some(consumer) => to_caller(&planner.output, consumer)?,
-        None => output::open(&job.output, &planner.output, budget)?,
+        None => output::open_beside(&planner.transactions, &job.output, &planner.output, budget)?,
     };
-    let Planned { mut steps, calls, checks, caches, shares, databases, _prepared } = planner.finish()?;
+    let mut planned = planner.finish()?;
+    let shares = planned.shares.drain(..).map(Some).collect();
+    let order = CommitOrder::new(&planned.steps, with_output);
     observer.expected_source_rows.store(source.rows.unwrap_or(0), Relaxed);
     let context = &Context::new(budget, observer, source.origin.clone(), source.rows);
     so_far.end_phase("plan");
     let run = Run {
-        report: Report { job, steps: &steps, calls: &calls, context },
-        destinations: Destinations { steps: &steps, output: &*sink, context },
-        checks: &checks,
-        caches: &caches,
-        databases: &databases,
+        report: Report { job: &job, steps: &planned.steps, calls: &planned.calls, context },
+        destinations: Destinations { steps: &planned.steps, order: &order, output: &*sink, context },
+        planned: &planned,
+        identity,
+        now,
         sink_bytes_per_row,
     };
-    let outcome = run.all(source, identity, shares, so_far);
-    so_far.stats.notes = context.notes();
-    outcome?;
-    steps.retain(|step| matches!(step, PipelineStep::Upsert(_)));
-    Ok(steps)
+    let outcome = run.all(source, shares, so_far);
+    so_far.stats.notes.extend(context.notes());
+    if !outcome? {
+        return Ok(None);
+    }
+    planned.steps.retain(|step| matches!(step, PipelineStep::Upsert(_)));
+    Ok(Some(Finished { upserts: planned.steps, order }))
 }
 
 struct Run<'a> {
     report: Report<'a>,
     destinations: Destinations<'a>,
-    checks: &'a [Checks],
-    caches: &'a [Arc<Cache>],
+    planned: &'a Planned,
+    identity: Option<RunIdentity>,
+    now: SystemTime,
     sink_bytes_per_row: usize,
-    /// The lookup tables that have a snapshot open.
-    databases: &'a [Arc<DatabaseTable>],
 }
 
 impl Run<'_> {
-    fn all(
-        &self,
-        source: Reader,
-        identity: Option<RunIdentity>,
-        shares: Vec<Reservation>,
-        so_far: &mut SoFar,
-    ) -> Result<()> {
+    /// Returns whether the job is done.
+    fn all(&self, source: Reader, mut shares: Shares, so_far: &mut SoFar) -> Result<bool> {
         let destinations = &self.destinations;
-        for step in destinations.upserts() {
-            step.recover(identity.clone(), destinations.context.budget)?;
-        }
-        let has_landed = destinations.upserts().any(|step| step.has_landed());
-        if has_landed && identity.is_some_and(|identity| identity.covers_inputs) {
+        let hash = self.identity.as_ref().map(|identity| identity.hash.clone());
+        let landed = destinations.recover()?;
+        let own_landed = landed.as_ref().filter(|landed| hash.is_some() && landed.run == hash);
+        let is_known_repeat = own_landed.is_some() && self.identity.as_ref().is_some_and(|own| own.covers_inputs);
+        let lagging = landed.as_ref().filter(|run| destinations.upserts().any(|step| step.lags_behind(run)));
+        if is_known_repeat || lagging.is_some() {
             drop(source);
-            destinations.complete(shares.into_iter().map(Some).collect())?;
-            so_far.stats.lookups = destinations.upserts().map(|step| step.stats()).collect();
-        } else {
-            for (step, memory) in destinations.upserts().zip(shares) {
-                step.open(memory, destinations.context)?;
+            self.end_snapshots()?;
+            lagging.map_or(Ok(()), |run| destinations.roll_forward(run, &mut shares))?;
+            if !is_known_repeat {
+                return self.start_again();
             }
-            self.pass(source, so_far)?;
-            self.commit(&mut so_far.stats)?;
+            destinations.complete(shares)?;
+            so_far.stats.lookups = destinations.upserts().map(UpsertStep::stats).collect();
+        } else {
+            destinations.open(shares)?;
+            let digest = self.pass(source, so_far)?;
+            self.end_snapshots()?;
+            if own_landed.is_some_and(|landed| landed.digest == digest) {
+                self.discard_repeat(&mut so_far.stats)?;
+            } else {
+                self.check_rates(&so_far.stats)?;
+                destinations.commit(RunNote { run: hash, digest, now: Some(self.now), ..RunNote::default() })?;
+            }
         }
         destinations.settle()?;
         so_far.end_phase("finish");
-        Ok(())
+        Ok(true)
     }
 
-    fn pass(&self, source: Reader, so_far: &mut SoFar) -> Result<()> {
-        let Report { steps, calls, context, .. } = self.report;
-        let sink = self.destinations.output;
+    /// The transactions that completed the interrupted run are over, so the job must be planned anew.
+    fn start_again(&self) -> Result<bool> {
+        let completed = "the last run of this job was interrupted as it committed, and has now been completed";
+        if !self.report.job.can_be_read_again() {
+            return Err(failed!(
+                Io,
+                "{completed}; this run's own rows were not applied, so run the job again for them"
+            ));
+        }
+        self.report.context.note(completed.into());
+        Ok(false)
+    }
+
+    /// Returns the sum of the rows' hashes, if only that can tell this run from another.
+    fn pass(&self, source: Reader, so_far: &mut SoFar) -> Result<Option<u64>> {
+        let Planned { steps, calls, checks, caches, selection, source_columns, .. } = self.planned;
+        let context = self.report.context;
+        let first_upsert = steps.iter().position(|step| matches!(step, PipelineStep::Upsert(_)));
+        let digested_step = match &self.identity {
+            Some(RunIdentity { covers_inputs: false, reads_own_work: true, .. }) => Some(0),
+            Some(RunIdentity { covers_inputs: false, .. }) => first_upsert,
+            _ => None,
+        };
         let pipeline = Pipeline {
             steps,
-            checks: self.checks,
+            checks,
             calls,
-            sink,
+            selection: selection.as_deref(),
+            sink: self.destinations.output,
             sink_bytes_per_row: self.sink_bytes_per_row,
             context,
             rows_out: 0.into(),
+            digested_step,
+            digest: 0.into(),
         };
-        let outcome = with_prebuilding(self.caches, context, || pipeline.pass(source.all_columns()?));
+        let outcome = with_prebuilding(caches, context, || pipeline.pass(source.source.start(source_columns)?));
         context.note_skipped_lines(&context.origin);
         so_far.end_phase("probe");
         let stats = &mut so_far.stats;
@@ -179,23 +244,28 @@ impl Run<'_> {
         let (latencies, concurrent_builds) = outcome?;
         stats.batch_latency_ns = buckets(&latencies);
         stats.settings.concurrent_builds = concurrent_builds;
-        Ok(())
+        Ok(digested_step.map(|_| pipeline.digest.into_inner()))
     }
 
-    fn commit(&self, stats: &mut Stats) -> Result<()> {
+    /// SQLite lets nobody commit while a snapshot of the same file is open.
+    fn end_snapshots(&self) -> Result<()> {
+        let mut files = self.planned.databases.iter().filter(|table| table.dialect.is_file());
+        files.try_for_each(|table| table.connection.lock().commit())
+    }
+
+    fn check_rates(&self, stats: &Stats) -> Result<()> {
+        let misses = self.report.check_miss_rates(&stats.lookups);
+        let outcome = misses.and_then(|()| self.destinations.upserts().try_for_each(UpsertStep::check_absent_rate));
+        if outcome.is_err() {
+            self.destinations.publish_rejects()?;
+        }
+        outcome
+    }
+
+    /// The pass has shown that the interrupted run had the same rows.
+    fn discard_repeat(&self, stats: &mut Stats) -> Result<()> {
         let destinations = &self.destinations;
-        if let Err(error) = self.report.check_miss_rates(&stats.lookups) {
-            destinations.publish_rejects()?;
-            return Err(error);
-        }
-        // SQLite lets nobody commit while a snapshot of the same file is open.
-        for table in self.databases.iter().filter(|table| table.dialect.is_file()) {
-            table.connection.lock().commit()?;
-        }
-        if !destinations.upserts().next().is_some_and(|first| first.had_these_rows()) {
-            return destinations.commit();
-        }
-        destinations.complete(destinations.upserts().map(|step| step.discard_pass()).collect::<Result<_>>()?)?;
+        destinations.complete(destinations.upserts().map(UpsertStep::discard_pass).collect::<Result<_>>()?)?;
         for (own, step) in stats.lookups.iter_mut().filter(|own| own.is_dynamic).zip(destinations.upserts()) {
             own.counts = step.stats().counts;
         }

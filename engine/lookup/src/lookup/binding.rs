@@ -10,8 +10,8 @@ use crate::cache::{Cache, CacheId, Catalog, Demand, Layout};
 use crate::error::usage;
 use crate::expr::Expression;
 use crate::flow::Rejects;
-use crate::options::LookupOptions;
 use crate::options::steps::Lookup;
+use crate::options::{LookupOptions, OnMatch, OnMiss, OnMultiple};
 use crate::types::{Field, FieldNames};
 
 /// Where a lookup's probes come from.
@@ -50,11 +50,17 @@ impl Binding {
         let suffix = lookup.args.is_none().then_some(name.as_str());
         let circumstances = Circumstances { suffix, is_database: lookup.table.is_database(), is_saved };
         let source = Side { fields: &typed, ..source };
-        let (conditions, layout) = Conditions::new(source, table, &lookup.options, &lookup.keys, circumstances)?;
-        Ok((
-            Self { name, options: lookup.options.clone(), conditions, when: None, rejects: None, uncached: None },
-            layout,
-        ))
+        let mut options = lookup.options.clone();
+        if options.on_match == OnMatch::Drop {
+            if !options.returned.is_empty() || !options.defaults.is_empty() || options.on_miss != OnMiss::Keep {
+                return Err(usage!(
+                    "--on-match drop keeps the misses and adds no column, so it takes no --return, --default or --on-miss"
+                ));
+            }
+            options.on_multiple = OnMultiple::Any;
+        }
+        let (conditions, layout) = Conditions::new(source, table, &options, &lookup.keys, circumstances)?;
+        Ok((Self { name, options, conditions, when: None, rejects: None, uncached: None }, layout))
     }
 
     /// Adds the lookup's table to a catalog. Without a source, the table is its own.

@@ -1,17 +1,19 @@
 //! From a lookup's options to how its table is cached and how a source row asks for its matches.
 
+use super::comparisons::Comparisons;
 use crate::batch::{Column, row};
 use crate::cache::{KeyPart, Layout, OnNull};
 use crate::convert::Recoding;
 use crate::error::usage;
-use crate::key::{Matching, Operand, Zones};
-use crate::options::{KeyOptions, LookupOptions, NullBounds, OnMultiple, Operator};
+use crate::expr::Expression;
+use crate::key::{Distance, Matching, Operand, Zones};
+use crate::options::{KeyOptions, LookupOptions, NullBounds, OnMatch, OnMultiple, Operator};
 use crate::syntax::{name_in_option, shell_word};
 use crate::types::{Field, FieldNames, Kind};
 use crate::{Result, options};
 
 /// How to give a column of text a type.
-fn type_hint(column: &str) -> String {
+pub fn type_hint(column: &str) -> String {
     let option = shell_word(&format!("{}=int", name_in_option(column)));
     format!("as in --type {option} (or decimal, date, timestamp, text)")
 }
@@ -29,6 +31,8 @@ pub enum Role {
     Equality,
     /// It bounds the first range column, and so the span of keys.
     Bound,
+    /// The span lies on both sides of the value.
+    Near,
     /// It is tested on each row of the span, against the check with this number.
     Check(usize),
 }
@@ -45,11 +49,20 @@ pub struct Returned {
     pub column: usize,
     /// In the output.
     pub field: Field,
+    /// Whether anything after the lookup reads it. Otherwise it is null, and matches may differ in it.
+    pub is_needed: bool,
 }
 
 pub struct Conditions {
     /// The equalities come first, in the order of the key.
     pub tests: Vec<Test>,
+    /// The source's sides that are expressions. They are numbered as columns after the source's own.
+    pub computed: Vec<Expression>,
+    /// The source's columns that are read, in the order of the conditions.
+    pub source_columns: Vec<usize>,
+    pub tolerance: Option<Distance>,
+    /// For `near` and `within`: the check that holds each row's rank.
+    pub rank: Option<usize>,
     pub reach: Option<(usize, bool)>,
     /// Whether the equalities make up the whole key.
     pub is_exact: bool,
@@ -74,25 +87,9 @@ impl Conditions {
         circumstances: Circumstances,
     ) -> Result<(Self, Layout)> {
         let matching = keys.matching()?;
-        let mut tests = Vec::new();
-        for condition in &options.on {
-            let source = Operand::alone(source.fields, source.names.find(&condition.source)?, matching);
-            let lookup = Operand::alone(table.fields, table.names.find(&condition.lookup)?, matching);
-            let (source, lookup) = Operand::pair(source, condition.operator, lookup)?;
-            if condition.operator.is_range() && source.is_undeclared_text() && lookup.is_undeclared_text() {
-                let (a, b, symbol) = (&condition.source, &condition.lookup, condition.operator.symbol());
-                return Err(usage!(
-                    "{a} {symbol} {b} compares text with text, where 10 < 9; say what they hold, {}",
-                    type_hint(a)
-                ));
-            }
-            tests.push(Test { source, lookup, operator: condition.operator, role: Role::Equality });
-        }
-        if tests.is_empty() {
-            return Err(usage!("a lookup needs a condition; give one with --on"));
-        }
-        // The order in which equalities are given does not change the cache.
-        tests.sort_by_key(|test| if test.operator == Operator::Equal { test.lookup.column } else { usize::MAX });
+        let comparisons = Comparisons::new(source, table, options, keys)?;
+        let tolerance = comparisons.tolerance(options)?;
+        let Comparisons { mut tests, computed, source_columns } = comparisons;
         let on_null = if options.nulls_match || circumstances.is_saved { OnNull::First } else { OnNull::Drop };
         let equalities = tests
             .iter()
@@ -100,9 +97,15 @@ impl Conditions {
             .map(|test| KeyPart { operand: test.lookup.clone(), on_null });
         let mut layout =
             Layout::new(table.fields.to_vec(), equalities.collect(), Vec::new()).filtered(keys, table.names)?;
-        tests[layout.equalities..]
-            .iter_mut()
-            .for_each(|test| test.role = Self::place(test, &mut layout, options.null_bounds));
+        let is_ranked = options.on.iter().any(|own| matches!(own.operator, Operator::Near | Operator::Within));
+        let null_bounds = if is_ranked { Some(NullBounds::Skip) } else { options.null_bounds };
+        for test in &mut tests[layout.equalities..] {
+            test.role = Self::place(test, &mut layout, null_bounds);
+        }
+        let rank = is_ranked.then(|| {
+            layout.checks.push(layout.key[layout.equalities].clone());
+            layout.checks.len() - 1
+        });
 
         let mut returned = Self::returned(&layout, source, table, options, circumstances.suffix)?;
         Self::order(&mut layout, table, options, matching)?;
@@ -122,7 +125,24 @@ impl Conditions {
             layout.store_too(tests.iter().map(|test| test.lookup.column));
         }
         let (defaults, is_exact) = (Self::defaults(&mut returned, table, options, matching)?, layout.is_exact());
-        Ok((Self { tests, reach: layout.reach, is_exact, returned, defaults }, layout))
+        Ok((
+            Self {
+                tests,
+                computed,
+                source_columns,
+                tolerance,
+                rank,
+                reach: layout.reach,
+                is_exact,
+                returned,
+                defaults,
+            },
+            layout,
+        ))
+    }
+
+    pub fn is_near(&self) -> bool {
+        self.tests.last().is_some_and(|test| test.role == Role::Near)
     }
 
     /// Follows the timestamps of a cache that is shared, whose layout takes the place of `own`.
@@ -151,15 +171,16 @@ impl Conditions {
         let part = KeyPart { operand: test.lookup.clone(), on_null };
         if test.operator.is_range() {
             let is_same = |other: &KeyPart| {
-                (other.operand.column, other.operand.encoding, other.on_null)
-                    == (part.operand.column, part.operand.encoding, on_null)
+                let (own, other_on_null, other) = (&part.operand, other.on_null, &other.operand);
+                (other.column, other.encoding, other.block_end, other_on_null)
+                    == (own.column, own.encoding, own.block_end, on_null)
             };
             if !layout.key[layout.equalities..].iter().any(is_same) {
                 layout.key.push(part.clone());
                 layout.compared += 1;
             }
             if is_same(&layout.key[layout.equalities]) {
-                return Role::Bound;
+                return if test.operator == Operator::Near { Role::Near } else { Role::Bound };
             }
             layout.reach.get_or_insert((layout.checks.len(), test.operator.is_upper_bound()));
         }
@@ -172,7 +193,7 @@ impl Conditions {
             let operand = Operand::alone(
                 table.fields,
                 table.names.find(name)?,
-                Matching { trim: false, ignore_case: false, ..matching },
+                Matching { timezone: matching.timezone, ..Matching::default() },
             );
             let compared =
                 layout.parts().find(|part| part.operand.column == operand.column && part.operand.kind() != Kind::Text);
@@ -199,6 +220,9 @@ impl Conditions {
         options: &LookupOptions,
         suffix: Option<&str>,
     ) -> Result<Vec<Returned>> {
+        if options.on_match == OnMatch::Drop {
+            return Ok(Vec::new());
+        }
         let asked = options.returned.iter().flat_map(|list| &list.0);
         let mut columns: Vec<_> = asked
             .map(|asked| Ok((table.names.find(&asked.column)?, asked.new_name.as_ref())))
@@ -221,7 +245,7 @@ impl Conditions {
                 name = format!("{name}_{}", column + 1);
             }
             taken.push(&name);
-            Ok(Returned { column, field: table.fields[column].renamed(name) })
+            Ok(Returned { column, field: table.fields[column].renamed(name), is_needed: true })
         };
         columns.into_iter().map(name_one).collect()
     }

@@ -34,11 +34,12 @@ fn as_int(text: &str) -> String {
 }
 
 /// Each remedy's name, and the earlier ones that it includes, as bits.
-const REMEDIES: [(&str, Normalise, u8); 4] = [
+const REMEDIES: [(&str, Normalise, u8); 5] = [
     ("with --trim", |text| text.trim().into(), 0),
     ("with --ignore-case", text::fold_case, 0),
     ("with --trim and --ignore-case", |text| text::fold_case(text.trim()), 0b11),
     ("as int (--type COL=int)", as_int, 0b01),
+    ("with --normalize", text::decomposed, 0),
 ];
 
 impl Misses {
@@ -55,7 +56,7 @@ impl Misses {
             let least = self.keys.values().map(|seen| seen.0).min().filter(|_| self.keys.len() >= MOST_KEYS);
             self.keys.retain(|_, seen| Some(seen.0) > least);
         }
-        let (text_of, mut key) = (conditions.key_texts(batch)?, Vec::new());
+        let (text_of, mut key) = (conditions.key_texts(batch, asked)?, Vec::new());
         for row in
             missed.iter().map(|&row| row as usize).filter(|&row| matches!(asked.questions[row], Question::Probe(_)))
         {
@@ -106,7 +107,9 @@ impl Misses {
         // A key that is there missed for some other condition.
         let is_absent = |parts: &Vec<String>| (layout.is_exact() && layout.checks.is_empty()) || !exists(parts);
         let sample: Vec<_> = self.ranked(16).into_iter().filter_map(|(key, _)| parts(key)).filter(is_absent).collect();
-        let variants: [Normalise; 6] = [
+        let variants: [Normalise; 8] = [
+            text::composed,
+            text::decomposed,
             |t| t.trim().into(),
             |t| t.trim().to_uppercase(),
             |t| t.trim().to_lowercase(),
@@ -115,7 +118,7 @@ impl Misses {
             |t| format!("0{t}"),
         ];
         // The last two differ from every key, and each question to a partitioned store reads a whole partition.
-        let tried = |rank: usize| &variants[..if rank > 3 && store.passing() == Passing::Needed { 4 } else { 6 }];
+        let tried = |rank: usize| &variants[..if rank > 3 && store.passing() == Passing::Needed { 6 } else { 8 }];
         let mut known: Vec<_> = store.first_keys(4096)?.iter().filter_map(parts).collect();
         if known.len() < store.stats().entries as usize {
             let others: HashSet<_> = sample

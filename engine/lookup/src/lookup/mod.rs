@@ -2,6 +2,8 @@
 
 mod ask;
 mod binding;
+mod closest;
+mod comparisons;
 mod conditions;
 mod misses;
 mod resolve;
@@ -13,6 +15,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use ask::Asked;
 pub use binding::{Binding, Usage};
+use closest::Neighbours;
 use conditions::Conditions;
 pub use conditions::Side;
 use lookaside_store::probe::{Found, Index};
@@ -114,7 +117,7 @@ impl LookupStep {
         emit: Emit,
     ) -> Result<Option<Answered>> {
         let (cache, budget) = (&*self.cache, context.budget);
-        let asked = self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options)?;
+        let asked = self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options, &context.origin)?;
         let fetched;
         let answering: Option<(&dyn Index, &[usize])> = match &self.binding.uncached {
             _ if asked.probes.is_empty() && cache.if_open().is_none() => None,
@@ -137,10 +140,15 @@ impl LookupStep {
             return Ok(None);
         }
         let mut found = Found::new(budget.found_bytes());
+        let mut above = self.binding.conditions.is_near().then(|| Found::new(budget.found_bytes()));
         if let Some((store, _)) = answering {
             store.probe(&asked.probes, budget.tuning.window(), &mut found)?;
+            if let Some(above) = &mut above {
+                store.probe(&asked.above, budget.tuning.window(), above)?;
+            }
         }
-        let resolved = Resolver::new(self, &batch, &asked, answering, context).run(&found, part, emit)?;
+        let found = Neighbours { below: &found, above: above.as_ref() };
+        let resolved = Resolver::new(self, &batch, &asked, answering, context).run(found, part, emit)?;
         Ok(Some(Answered { batch, asked, resolved }))
     }
 
@@ -179,16 +187,29 @@ impl LookupStep {
         };
         workers::run(context.budget.threads, gates, next, |(): &mut (), (bytes, found), turn| {
             let (batch, wanted) = spill::decode(bytes, self.binding.when.is_some())?;
-            let asked = self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options)?;
+            let asked =
+                self.binding.conditions.ask(&batch, wanted.as_deref(), &self.binding.options, &context.origin)?;
             let part = BatchPart { turn, gate, is_last: true };
             let resolved = Resolver::new(self, &batch, &asked, answering, context).run(
-                &found,
+                Neighbours { below: &found, above: None },
                 Some(part),
                 &mut |batch, is_last| carry_on(batch, turn, is_last),
             )?;
             self.count([Answered { batch, asked, resolved }])
         })
         .map(drop)
+    }
+
+    /// How it would be answered, and why.
+    pub fn forecast(&self, context: &Context) -> String {
+        let cached = self.cache.forecast(context);
+        match self.binding.uncached.as_ref().map(|uncached| uncached.choose(false, context.source_rows)) {
+            Some(asks) if asks.choice && self.binding.options.mode == crate::options::Mode::Auto => {
+                format!("the database is asked for each batch's keys while an index makes that cheaper; then {cached}")
+            }
+            Some(asks) if asks.choice => "the database is asked for each batch's keys".into(),
+            _ => cached,
+        }
     }
 
     pub fn stats(&self, is_first_user: bool, context: &Context) -> LookupStats {

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lookaside_store::bytes::Records;
 use lookaside_store::probe::Index;
-use lookaside_store::probe::{Found, Scan};
+use lookaside_store::probe::{Scan, Span};
 
 use super::LookupStep;
 use super::ask::{Asked, Question};
+use super::closest::{Neighbours, Ranking};
 use super::conditions::Returned;
 use crate::Result;
 use crate::batch::{Batch, CellsBuilder, Column, NULL, row};
 use crate::error::{failed, shown};
 use crate::flow::{BatchPart, Context, Emit};
-use crate::options::{OnBadRow, OnMiss, OnMultiple};
+use crate::options::{OnBadRow, OnMatch, OnMiss, OnMultiple};
 use crate::stats::Counts;
 
 /// What the rows of one batch came to.
@@ -30,7 +31,7 @@ pub struct Resolver<'a> {
     asked: &'a Asked,
     store: Option<&'a dyn Index>,
     context: &'a Context<'a>,
-    /// Where each returned column is among a stored row's cells.
+    /// Where each returned column is among a stored row's cells. One that is not needed lies beyond them all.
     places: Vec<usize>,
     /// Whether those are just the row's cells, in order.
     is_whole_row: bool,
@@ -58,7 +59,10 @@ impl<'a> Resolver<'a> {
             .conditions
             .returned
             .iter()
-            .map(|returned| checks + stored.partition_point(|&column| column < returned.column))
+            .map(|returned| match returned.is_needed {
+                true => checks + stored.partition_point(|&column| column < returned.column),
+                false => checks + stored.len(),
+            })
             .collect();
         let is_whole_row = places.iter().copied().eq(0..checks + stored.len());
         let cells = CellsBuilder {
@@ -86,7 +90,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn run(mut self, found: &Found, part: Option<BatchPart>, emit: Emit) -> Result<Resolved> {
+    pub fn run(mut self, found: Neighbours, part: Option<BatchPart>, emit: Emit) -> Result<Resolved> {
         let (options, mut counts, mut missed) = (&self.step.binding.options, Counts::default(), Vec::new());
         for (row, &question) in self.asked.questions.iter().enumerate() {
             match question {
@@ -118,7 +122,7 @@ impl<'a> Resolver<'a> {
                 OnMiss::Drop => {}
                 OnMiss::Fail => {
                     let (key, name) =
-                        (self.step.binding.conditions.key_texts(self.batch)?(row), &self.step.binding.name);
+                        (self.step.binding.conditions.key_texts(self.batch, self.asked)?(row), &self.step.binding.name);
                     return Err(failed!(
                         NoMatch,
                         "{}: the key {key} has no match in {name}, and --on-miss is fail",
@@ -149,8 +153,13 @@ impl<'a> Resolver<'a> {
 
     /// Puts out a row's matches, and says whether there were any.
     #[inline]
-    fn matches(&mut self, row: usize, probe: usize, found: &Found, emit: Emit) -> Result<bool> {
-        let Some(candidates) = found.rows(probe) else { return self.walk(row, probe, emit) };
+    fn matches(&mut self, row: usize, probe: usize, found: Neighbours, emit: Emit) -> Result<bool> {
+        if let Some(place) = self.step.binding.conditions.rank {
+            return self.closest_matches(row, probe, place, found, emit);
+        }
+        let Some(candidates) = found.below.rows(probe) else {
+            return self.walk(row, self.asked.probes.span(probe), emit);
+        };
         let (count, mut first) = (candidates.len(), None);
         self.rows_found += count;
         for stored in candidates {
@@ -167,15 +176,38 @@ impl<'a> Resolver<'a> {
         }
         // The one row asked for failed a check, and another may pass.
         if first.is_none() && count == self.asked.probes.limit {
-            self.walk(row, probe, emit)
+            self.walk(row, self.asked.probes.span(probe), emit)
         } else {
             Ok(first.is_some())
         }
     }
 
-    /// Streams a probe's rows, however many there are.
     #[inline(never)]
-    fn walk(&mut self, row: usize, probe: usize, emit: Emit) -> Result<bool> {
+    fn closest_matches(
+        &mut self,
+        row: usize,
+        probe: usize,
+        place: usize,
+        found: Neighbours,
+        emit: Emit,
+    ) -> Result<bool> {
+        let (binding, store) = (&self.step.binding, self.store.expect("a probe has a store"));
+        let ranking = Ranking { conditions: &binding.conditions, asked: self.asked, store, place };
+        self.rows_found += Ranking::ROWS_ASKED;
+        match (ranking.closest(row, probe, found)?, binding.options.on_multiple) {
+            (None, _) => Ok(false),
+            (Some(closest), policy) if closest.is_alone || policy == OnMultiple::Any => {
+                self.put(row, Some(&closest.stored), &[], emit).map(|()| true)
+            }
+            (Some(closest), policy) => {
+                self.walk(row, ranking.equals(row, &closest.stored, policy == OnMultiple::Last), emit)
+            }
+        }
+    }
+
+    /// Streams a span's rows, however many there are.
+    #[inline(never)]
+    fn walk(&mut self, row: usize, span: Span, emit: Emit) -> Result<bool> {
         const MOST_REMEMBERED: usize = 256;
         let (policy, mut first) = (self.step.binding.options.on_multiple, None::<Vec<u8>>);
         let mut question = Vec::new();
@@ -185,7 +217,7 @@ impl<'a> Resolver<'a> {
             return answer.map_or(Ok(false), |stored| self.put(row, Some(&stored), &[], emit).map(|()| true));
         }
         let (store, mut scan, mut rows) =
-            (self.store.expect("a probe has a store"), Scan::new(self.asked.probes.span(probe)), Records::default());
+            (self.store.expect("a probe has a store"), Scan::new(span), Records::default());
         let (mut stretch_bytes, mut flow) = (256, ControlFlow::Continue(()));
         while flow.is_continue() && store.scan(&mut scan, &mut rows, stretch_bytes).map(|()| !rows.is_empty())? {
             stretch_bytes = self.context.budget.portion.bytes.min(4 * stretch_bytes);
@@ -197,7 +229,9 @@ impl<'a> Resolver<'a> {
                     _ => {
                         first.get_or_insert_with(|| stored.to_vec());
                         self.put(row, Some(stored), &[], emit)?;
-                        flow = if self.asked.probes.limit == 1 { ControlFlow::Break(()) } else { flow };
+                        if !matches!(policy, OnMultiple::Error | OnMultiple::All) {
+                            flow = ControlFlow::Break(());
+                        }
                     }
                 }
             }
@@ -226,8 +260,11 @@ impl<'a> Resolver<'a> {
             if values[0] != values[1] {
                 let texts = Column::Cells(values.into_iter().collect()).text(field)?;
                 let [a, b] = [0, 1].map(|row| texts.get(row).map_or("null".into(), shown));
-                let (key, table, column) =
-                    (self.step.binding.conditions.key_texts(self.batch)?(row), &self.step.binding.name, &field.name);
+                let (key, table, column) = (
+                    self.step.binding.conditions.key_texts(self.batch, self.asked)?(row),
+                    &self.step.binding.name,
+                    &field.name,
+                );
                 return Err(failed!(
                     MultipleMatches,
                     "{}: the key {key} matches rows of {table} that differ in {column:?} ({a} and {b}); choose with --on-multiple first, last, all or any",
@@ -241,6 +278,9 @@ impl<'a> Resolver<'a> {
     /// Adds an output row from a stored row, or else from a row of the returned columns, which may be empty.
     #[inline]
     fn put(&mut self, row: usize, stored: Option<&[u8]>, otherwise: &[u8], emit: Emit) -> Result<()> {
+        if stored.is_some() && self.step.binding.options.on_match == OnMatch::Drop {
+            return Ok(());
+        }
         if self.rows.last() == Some(&(row as u32)) {
             self.repeated_bytes += self.batch.row_bytes(row);
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use lookaside_store::probe::{Pass, PassSettings, Passing, Probes, Replay};
 use parking_lot::Mutex;
 
-use super::{Conditions, LookupStep};
+use super::LookupStep;
 use crate::Result;
 use crate::batch::{Batch, Column};
 use crate::cache::Opened;
@@ -60,7 +60,8 @@ impl Spilling {
     /// Takes the batch if spilling has begun or begins now. From then on it takes every batch, so order is kept.
     pub fn takes(&self, step: &LookupStep, offered: Offered, part: BatchPart, context: &Context) -> Result<bool> {
         let fits = step.cache.if_open().is_some_and(|opened| opened.fits);
-        if !strategy::may_spill(&context.budget.tuning, fits) {
+        // A pass answers probes of one direction.
+        if !strategy::may_spill(&context.budget.tuning, fits) || step.binding.conditions.is_near() {
             return Ok(false);
         }
         // Once spilling has begun, a batch can be encoded before its turn.
@@ -95,7 +96,7 @@ impl Spilling {
             expected_probes: context.source_rows,
         };
         let Some(reason) = strategy::spills(&budget.tuning, &probing) else { return Ok(None) };
-        let kind = Conditions::probes(&step.binding.options);
+        let kind = step.binding.conditions.probes(&step.binding.options);
         let pass = index.clone().start_pass(&PassSettings {
             kind,
             threads: budget.threads,

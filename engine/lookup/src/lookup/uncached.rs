@@ -59,8 +59,7 @@ impl Uncached {
             pushed.push(usable.ok_or_else(|| usage!("--mode uncached: no SQL predicate on {} is sure to fetch every match of these conditions; use --mode cached", database.name))?);
             bound = Some(if conditions.tests[pushed[0]].operator.is_upper_bound() { ">=" } else { "<=" });
         }
-        let batch_size =
-            options.batch_size.map_or(1000, usize::from).min(10_000 >> pushed.len().saturating_sub(1).min(12));
+        let batch_size = KeyQuery::most_keys(pushed.len(), options.batch_size.map(usize::from));
         Ok(Self {
             database,
             pushed,

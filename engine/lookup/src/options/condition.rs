@@ -2,37 +2,77 @@
 
 use std::str::FromStr;
 
-use crate::syntax::{assignment, list, name, split};
+use crate::syntax::{assignment, list, name, quoted_name, split};
 use crate::value::Operator;
 
-/// `COL`, or `SOURCE_COL OP LOOKUP_COL`.
+/// `COL`, or `SOURCE OP LOOKUP_COL`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub source: String,
     pub operator: Operator,
     pub lookup: String,
+    /// Whether `source` is an expression, unless a column has that very name.
+    pub may_be_expression: bool,
 }
 
 impl Condition {
     /// Equality of two columns with one name.
     pub fn on(column: &str) -> Self {
-        Self { source: column.into(), operator: Operator::Equal, lookup: column.into() }
+        Self { source: column.into(), operator: Operator::Equal, lookup: column.into(), may_be_expression: false }
     }
+}
+
+fn is_symbol(character: char) -> bool {
+    "=!<>".contains(character)
+}
+
+/// What stands before the last operator, that operator, and what stands after it. The lookup's side is a name, so
+/// only its own quotes can hide an operator from the right.
+fn at_last_operator(text: &str) -> Option<(&str, &str, &str)> {
+    let mut is_quoted = false;
+    let mut word = None;
+    for (at, character) in text.char_indices().rev() {
+        is_quoted ^= character == '"';
+        if is_quoted {
+            continue;
+        }
+        if is_symbol(character) {
+            let source = text[..at].trim_end_matches(is_symbol);
+            let symbol = (source, &text[source.len()..=at], &text[at + 1..]);
+            // A symbol inside the source's expression is not the operator.
+            return word.filter(|(before, ..): &(&str, _, _)| before[at..].contains([')', '\''])).or(Some(symbol));
+        }
+        for own in [" near ", " within "] {
+            if word.is_none() && text[at..].get(..own.len()).is_some_and(|given| given.eq_ignore_ascii_case(own)) {
+                word = Some((&text[..at], own.trim(), &text[at + own.len()..]));
+            }
+        }
+    }
+    word
 }
 
 impl FromStr for Condition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_symbol = |c| "=!<>".contains(c);
-        let Some((source, rest)) = split(text, is_symbol) else { return Ok(Self::on(&name(text)?)) };
-        let lookup = rest.trim_start_matches(is_symbol);
-        let operator = Operator::from_symbol(&rest[..rest.len() - lookup.len()]);
-        match operator.filter(|_| split(lookup, is_symbol).is_none()) {
-            Some(operator) => Ok(Self { source: name(source)?, operator, lookup: name(lookup)? }),
-            None => {
-                Err("expected COL or 'SOURCE_COL OP LOOKUP_COL', with one of = != < <= > >=; quote odd names".into())
-            }
+        const FORM: &str =
+            "expected COL or 'SOURCE OP LOOKUP_COL', with one of = != < <= > >= near within; quote odd names";
+        let Some((source, symbol, lookup)) = at_last_operator(text) else { return Ok(Self::on(&name(text)?)) };
+        let operator = match symbol {
+            "near" => Operator::Near,
+            "within" => Operator::Within,
+            _ => Operator::from_symbol(symbol).ok_or(FORM)?,
+        };
+        let source = source.trim();
+        // As in `a <= b <= c`, which SQL would read as a comparison of a truth with `c`.
+        if !source.contains(['(', '\'']) && split(source, is_symbol).is_some() {
+            return Err(FORM.into());
+        }
+        let lookup = name(lookup)?;
+        match name(source) {
+            Ok(column) if quoted_name(&column) == source => Ok(Self { operator, lookup, ..Self::on(&column) }),
+            Err(missing) if source.is_empty() => Err(missing),
+            _ => Ok(Self { source: source.into(), operator, lookup, may_be_expression: true }),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! What matches, what becomes of a row, and how the lookup table is kept.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, ValueEnum};
 
 use super::{Assignment, Condition, Names, Renamings};
+use crate::expr::Scope;
 use crate::key::{Matching, timezone};
+use crate::types::{Field, FieldNames};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum OnMultiple {
@@ -29,6 +31,14 @@ pub enum OnMiss {
     Keep,
     Drop,
     Fail,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum OnMatch {
+    #[default]
+    Keep,
+    /// Only the rows that miss go on, and no column is added
+    Drop,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -67,7 +77,7 @@ pub enum DbSort {
     All,
 }
 
-fn share(text: &str) -> Result<f64, String> {
+pub(super) fn share(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "expected a number from 0 to 1".into())
 }
 
@@ -81,18 +91,30 @@ pub struct KeyOptions {
     /// Fold Unicode case in text
     #[arg(long)]
     pub ignore_case: bool,
+    /// Match text that is canonically equivalent in Unicode, as NFC and NFD are
+    #[arg(long)]
+    pub normalize: bool,
     /// The zone of timestamps that have none, as Europe/Oslo or +02:00
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<String>,
     /// Keep only the lookup rows for which this SQL expression is true
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     pub filter: Option<String>,
+    /// What `CURRENT_TIMESTAMP` is. A job gives all its steps one.
+    #[arg(skip)]
+    pub now: Option<SystemTime>,
 }
 
 impl KeyOptions {
     pub(crate) fn matching(&self) -> crate::Result<Matching> {
         let timezone = self.timezone.as_deref().map(timezone).transpose()?;
-        Ok(Matching { trim: self.trim, ignore_case: self.ignore_case, timezone })
+        Ok(Matching { trim: self.trim, ignore_case: self.ignore_case, normalize: self.normalize, timezone })
+    }
+
+    /// For an expression that calls no lookup.
+    pub(crate) fn scope<'a>(&self, fields: &'a [Field], names: &'a FieldNames) -> crate::Result<Scope<'a>> {
+        let now = self.now.unwrap_or_else(SystemTime::now);
+        Ok(Scope { fields, names, timezone: self.matching()?.timezone, now, lookups: None })
     }
 }
 
@@ -127,9 +149,12 @@ pub struct CacheOptions {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Matching")]
 pub struct LookupOptions {
-    /// COL, or 'SOURCE_COL OP LOOKUP_COL' with one of = != < <= > >=. Several are ANDed
+    /// COL, or 'SOURCE OP LOOKUP_COL' with a column or an expression and one of = != < <= > >= near within
     #[arg(long, value_name = "CONDITION", required = true, num_args = 1..)]
     pub on: Vec<Condition>,
+    /// With near or one inequality: a match further away is a miss. A number, or a time such as 2s
+    #[arg(long, value_name = "DISTANCE")]
+    pub tolerance: Option<String>,
     /// Null equals null under =
     #[arg(long)]
     pub nulls_match: bool,
@@ -152,6 +177,9 @@ pub struct LookupOptions {
     /// What to do with a source row that has no match
     #[arg(long, value_name = "POLICY", default_value = "keep", help_heading = "Results")]
     pub on_miss: OnMiss,
+    /// What to do with a source row that has one
+    #[arg(long, value_name = "POLICY", default_value = "keep", help_heading = "Results")]
+    pub on_match: OnMatch,
     /// What a kept miss gets instead of null
     #[arg(long = "default", id = "default", value_name = "COL=VALUE", help_heading = "Results")]
     pub defaults: Vec<Assignment>,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::{Names, OnBadRow};
+use super::{DimensionOptions, Names, OnBadRow, Renamings};
 use crate::Table;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -20,6 +20,18 @@ pub struct UpsertOptions {
     /// The columns that identify a row
     #[arg(long, value_name = "COL", required = true, num_args = 1..)]
     pub key: Vec<Names>,
+    /// The source's columns that go to the cache, besides the key [default: all]
+    #[arg(long, value_name = "COL[=NEW],...")]
+    pub columns: Vec<Renamings>,
+    /// Apply only the source rows for which this SQL expression is true
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub when: Option<String>,
+    /// Null is a value of the key, and makes no row bad
+    #[arg(long)]
+    pub nulls_match: bool,
+    /// The column that says what each row did [default: new_lookup_row]
+    #[arg(long, value_name = "NAME")]
+    pub flag_column: Option<String>,
     /// A table that fills the cache when it is new
     #[arg(long, value_name = "TABLE", value_parser = Table::parser(), conflicts_with = "target")]
     pub from: Option<Table>,
@@ -41,7 +53,7 @@ pub struct UpsertOptions {
     /// Add old_COL for each column outside the key: the cached value before this row
     #[arg(long)]
     pub old_values: bool,
-    /// A database whose table fills the cache and gets the inserts and updates
+    /// A database whose table fills the cache and gets its changes
     #[arg(long, value_name = "DB", value_parser = Table::parser(), requires = "target_table")]
     pub target: Option<Table>,
     /// That table
@@ -53,4 +65,6 @@ pub struct UpsertOptions {
     /// Write the bad rows here, with their line and reason
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
+    #[command(flatten)]
+    pub dimension: DimensionOptions,
 }

@@ -14,6 +14,7 @@ pub enum PipelineStep {
     Lookup(Box<LookupStep>),
     Upsert(Box<UpsertStep>),
     Column { expression: Box<Expression>, replaced: Option<usize> },
+    Filter(Box<Expression>),
 }
 
 impl PipelineStep {
@@ -21,7 +22,7 @@ impl PipelineStep {
         match self {
             Self::Lookup(step) => step.binding.rejects.as_ref(),
             Self::Upsert(step) => step.rejects.as_ref(),
-            Self::Column { .. } => None,
+            Self::Column { .. } | Self::Filter(_) => None,
         }
     }
 
@@ -29,15 +30,15 @@ impl PipelineStep {
         match self {
             Self::Lookup(step) => step.binding.options.on_bad_row == OnBadRow::Reject,
             Self::Upsert(step) => step.options.on_bad_row == OnBadRow::Reject,
-            Self::Column { .. } => false,
+            Self::Column { .. } | Self::Filter(_) => false,
         }
     }
 
     fn expression(&self) -> Option<&Expression> {
         match self {
             Self::Lookup(step) => step.binding.when.as_ref(),
-            Self::Upsert(_) => None,
-            Self::Column { expression, .. } => Some(expression),
+            Self::Upsert(step) => step.when.as_ref(),
+            Self::Column { expression, .. } | Self::Filter(expression) => Some(expression),
         }
     }
 }

@@ -23,11 +23,16 @@ pub struct Pipeline<'a> {
     /// One for each step, and one for the sink.
     pub checks: &'a [Checks],
     pub calls: &'a [LookupStep],
+    /// The columns that go to the sink, if not all.
+    pub selection: Option<&'a [usize]>,
     pub sink: &'a dyn Sink,
     /// The most that the sink adds to a row's values: names, quotes, and the room of typed nulls.
     pub sink_bytes_per_row: usize,
     pub context: &'a Context<'a>,
     pub rows_out: AtomicU64,
+    /// The step whose rows a rerun must be able to recognise, and the sum of their hashes.
+    pub digested_step: Option<usize>,
+    pub digest: AtomicU64,
 }
 
 /// Each step has a gate for itself and one for its rejects. The sink has the last two: one to write, and one
@@ -50,9 +55,11 @@ impl Pipeline<'_> {
             Ok(())
         })?;
         for (index, step) in self.steps.iter().enumerate() {
-            if let PipelineStep::Lookup(step) = step {
-                let carry_on = |batch, turn: &Turn, is_last| self.enter(index + 1, batch, turn, is_last);
-                step.drain(GATES_PER_STEP * index, gates, context, carry_on)?;
+            let carry_on = |batch, turn: &Turn, is_last| self.enter(index + 1, batch, turn, is_last);
+            match step {
+                PipelineStep::Lookup(step) => step.drain(GATES_PER_STEP * index, gates, context, carry_on)?,
+                PipelineStep::Upsert(step) => step.end_pass(context)?,
+                PipelineStep::Column { .. } | PipelineStep::Filter(_) => {}
             }
         }
         Ok(latencies.into_inner())
@@ -61,6 +68,9 @@ impl Pipeline<'_> {
     /// Marks a batch's bad rows, and takes it through the steps from `index` on.
     fn enter(&self, index: usize, mut batch: Batch, turn: &Turn, is_last: bool) -> Result<()> {
         self.context.check_cancelled()?;
+        if self.digested_step == Some(index) {
+            self.digest.fetch_add(batch.ordered_digest()?, Relaxed);
+        }
         batch.mark_bad(self.checks[index].bad_rows(&batch)?);
         let (current, later) = self.steps[index..].split_first().unzip();
         let later = later.unwrap_or_default();
@@ -73,9 +83,12 @@ impl Pipeline<'_> {
                     .iter()
                     .any(|step| matches!(step, PipelineStep::Column { replaced, .. } if *replaced == Some(column)))
             };
-            let finished: Vec<_> = (0..batch.columns.len()).filter(|&column| !is_replaced(column)).collect();
+            let all = Vec::from_iter(0..batch.columns.len());
+            let chosen = self.selection.unwrap_or(&all);
+            let is_finished = |&place: &usize| chosen[place] < batch.columns.len() && !is_replaced(chosen[place]);
+            let finished: Vec<_> = (0..chosen.len()).filter(is_finished).collect();
             let slot = Slot { turn, gate: GATES_PER_STEP * self.steps.len() + 1, is_last_part: is_last };
-            batch.mark_bad(self.sink.bad_rows(&batch, &finished, slot)?);
+            batch.mark_bad(self.sink.bad_rows(&batch.projected(chosen), &finished, slot)?);
         }
         self.carry(index, batch, BatchPart { turn, gate: GATES_PER_STEP * index, is_last })
     }
@@ -87,18 +100,24 @@ impl Pipeline<'_> {
             return self.carry_in_parts(index, &batch, parts, part);
         }
         let next = &mut |batch, is_last| self.enter(index + 1, batch, part.turn, is_last);
+        let condition = self.steps.get(index).filter(|step| !matches!(step, PipelineStep::Column { .. }));
+        let wanted = match condition.and_then(PipelineStep::expression) {
+            None => None,
+            Some(when) => match self.evaluate(|calls| when.select(&batch, &context.origin, Some(calls)))? {
+                None => return self.carry_in_parts(index, &batch, 2, part),
+                wanted => wanted,
+            },
+        };
         match self.steps.get(index) {
-            Some(PipelineStep::Lookup(step)) => {
-                let wanted = match &step.binding.when {
-                    None => None,
-                    Some(when) => match self.evaluate(|calls| when.select(&batch, &context.origin, Some(calls)))? {
-                        None => return self.carry_in_parts(index, &batch, 2, part),
-                        wanted => wanted,
-                    },
-                };
-                step.count(step.process(batch, wanted, Some(part), context, next)?)
+            Some(PipelineStep::Lookup(step)) => step.count(step.process(batch, wanted, Some(part), context, next)?),
+            Some(PipelineStep::Upsert(step)) => step.process(batch, wanted, part, context, next),
+            Some(PipelineStep::Filter(_)) => {
+                // Nothing is known of a bad row, so it stays until a step sets it aside or fails on it.
+                let mut kept = wanted.unwrap_or_default();
+                kept.extend(batch.bad.iter().map(|bad| bad.row as u32));
+                kept.sort_unstable();
+                next(if kept.len() == batch.len() { batch } else { batch.take(&kept)? }, part.is_last)
             }
-            Some(PipelineStep::Upsert(step)) => step.process(batch, part, context, next),
             Some(PipelineStep::Column { expression, replaced }) => {
                 let Some(column) = self.evaluate(|calls| expression.column(&batch, &context.origin, Some(calls)))?
                 else {
@@ -116,6 +135,9 @@ impl Pipeline<'_> {
             None => {
                 batch.check_none_bad(&context.origin)?;
                 self.rows_out.fetch_add(batch.len() as u64, Relaxed);
+                if let Some(selection) = self.selection {
+                    batch = batch.projected(selection);
+                }
                 self.sink.write(&batch, Slot { turn: part.turn, gate: part.gate, is_last_part: part.is_last })
             }
         }

@@ -14,11 +14,11 @@ use crate::budget::Budget;
 use crate::cache::{Cache, Opened};
 use crate::convert::{Recoding, ToArrow, Typing};
 use crate::error::usage;
-use crate::expr::Scope;
+
 use crate::flow::Context;
 use crate::lookup::{Binding, LookupStep, Score, Side};
-use crate::options::OnMiss;
 use crate::options::steps::Lookup;
+use crate::options::{OnMatch, OnMiss};
 use crate::stats::LookupStats;
 use crate::types::{Field, FieldNames};
 
@@ -79,8 +79,7 @@ impl Prober {
         if let Some(text) = &lookup.options.when {
             let mut typed = fields.clone();
             names.declare(&mut typed, &lookup.types, false)?;
-            let scope = Scope { fields: &typed, names, timezone: lookup.keys.matching()?.timezone, lookups: None };
-            binding.when = Some(scope.compile(text, "--when")?);
+            binding.when = Some(lookup.keys.scope(&typed, names)?.compile(text, "--when")?);
         }
         let to_arrow = version.to_arrow(&fields, &binding.added_fields(&fields)?)?;
         Ok(Self { schema: schema.clone(), step: binding.with_cache(version.cache.clone(), score.clone()), to_arrow })
@@ -123,18 +122,14 @@ impl KeyProber {
     pub fn new(version: &Version, score: &Arc<Score>) -> Result<Self> {
         let mut lookup = version.lookup.clone();
         let all_names = FieldNames::new(&version.source, SOURCE);
-        let mut fields: Vec<Field> = Vec::new();
-        for condition in &lookup.options.on {
-            let field = &version.source[all_names.find(&condition.source)?];
-            if !fields.contains(field) {
-                fields.push(field.clone());
-            }
-        }
+        let whole = Binding::to_built(&version.cache, &lookup, Side { fields: &version.source, names: &all_names })?;
+        let fields: Vec<_> =
+            whole.conditions.source_columns.iter().map(|&column| version.source[column].clone()).collect();
         let names = &FieldNames::new(&fields, "the key");
         // As for a call, the returned columns are not added to a source's, and so keep their names.
         lookup.args = Some(Vec::new());
         lookup.types.retain(|option| names.has(&option.column));
-        lookup.options.on_miss = OnMiss::Drop;
+        lookup.options.on_miss = if lookup.options.on_match == OnMatch::Drop { OnMiss::Keep } else { OnMiss::Drop };
         lookup.options.match_column = None;
         let binding = Binding::to_built(&version.cache, &lookup, Side { fields: &fields, names })?;
         let zone = lookup.keys.matching()?.timezone;

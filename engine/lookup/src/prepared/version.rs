@@ -82,7 +82,8 @@ pub(super) fn fields_of(schema: &Schema) -> Vec<Field> {
 }
 
 impl Version {
-    pub(super) fn build(engine: &Engine, lookup: Lookup, schema: &Schema, observer: &Observer) -> Result<Self> {
+    pub(super) fn build(engine: &Engine, mut lookup: Lookup, schema: &Schema, observer: &Observer) -> Result<Self> {
+        lookup.keys.now.get_or_insert_with(std::time::SystemTime::now);
         let (_work, budget) = engine.start(observer)?;
         let source = fields_of(schema);
         let open = || {

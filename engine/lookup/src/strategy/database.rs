@@ -34,3 +34,25 @@ pub fn asks_database(asking: &Asking) -> Chosen<bool> {
         _ => Chosen::new(true, "asking for keys has cost less than reading the table would"),
     }
 }
+
+/// What is known of an upsert's target before it is read.
+pub struct TargetUse {
+    /// Whether the upsert keeps a saved cache.
+    pub is_saved: bool,
+    pub deletes_absent: bool,
+    pub table_rows: Option<u64>,
+    pub source_rows: Option<u64>,
+}
+
+/// Whether to ask a target for the source's keys, if it has an index for them. There is no going back on this.
+pub fn asks_target(target: &TargetUse) -> Chosen<bool> {
+    let no = |reason: &str| Chosen::new(false, reason);
+    let keys_in_rows = target.source_rows.unwrap_or(0).saturating_mul(cost::ROWS_PER_KEY_ASKED);
+    match target.table_rows {
+        _ if target.is_saved => no("its saved cache must have every row"),
+        _ if target.deletes_absent => no("--on-absent delete must see every key"),
+        Some(rows) if rows <= cost::SMALL_TARGET_ROWS => no("it is small"),
+        Some(rows) if keys_in_rows < rows => Chosen::new(true, "that costs less than reading the table"),
+        _ => no("asking for the source's keys would cost more than reading the table"),
+    }
+}

@@ -8,9 +8,12 @@ mod database;
 mod probing;
 mod store;
 
-pub use database::{Asking, asks_database};
+pub use database::{Asking, TargetUse, asks_database, asks_target};
 pub use probing::{Probing, builders, may_spill, probe_decision, reads_all_first, spills};
-pub use store::{Loading, Outcome, TableUse, cache_bytes, limit_bytes, loading, maps, pool_pages, store_config};
+pub use store::{
+    Loading, Outcome, TableUse, cache_bytes, limit_bytes, loading, maps, moves_to_front, pool_pages, repacks,
+    store_config,
+};
 
 pub use crate::budget::{Workers, shares};
 use crate::stats::Decision;

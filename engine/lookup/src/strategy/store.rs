@@ -150,3 +150,14 @@ pub fn cache_bytes(tuning: &Tuning, limit_bytes: usize) -> (usize, Workers) {
 pub fn pool_pages(memory_bytes: usize, pages: usize, threads: usize) -> usize {
     Store::pool_pages(memory_bytes - SharedStore::readers_bytes(memory_bytes, threads), PageSize::MIN, pages)
 }
+
+/// Whether a dynamic cache is written again without its unused space. A third of it must have changed since the last
+/// time, so this at most triples the cost of those changes.
+pub fn repacks(unused_bytes: u64, page_bytes: u64) -> bool {
+    unused_bytes > (page_bytes / 3).max(256 << 10)
+}
+
+/// Whether it is then written once more, so that its files can be cut short.
+pub fn moves_to_front(file_bytes: u64, page_bytes: u64) -> bool {
+    file_bytes > 2 * page_bytes + (1 << 20)
+}

@@ -9,6 +9,19 @@ use crate::paging::RowId;
 use crate::probe::{Found, Probes, Reach};
 use crate::{Error, Result};
 
+/// What becomes of a key's row.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Verdict {
+    Leave,
+    /// It becomes what has been written to the buffer.
+    Write,
+    /// The store must have no key twice.
+    Remove,
+}
+
+/// What an entry takes in the index and in its data page, besides its key and its row.
+const ENTRY_BYTES: usize = 8;
+
 impl Store {
     /// Adds a row, after any others with its key.
     pub fn insert(&mut self, key: &[u8], row: &[u8], reach: Reach) -> Result<()> {
@@ -27,11 +40,11 @@ impl Store {
         if self.index.ids() + self.data.ids() > pages { self.balance() } else { Ok(()) }
     }
 
-    /// Shows `decide` the key's row, if any. If it returns true, what it wrote to the buffer becomes that row.
+    /// Shows `decide` the key's row, if any. It also gets a buffer for a new one.
     pub fn upsert<E: From<Error>>(
         &mut self,
         key: &[u8],
-        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<bool, E>,
+        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<Verdict, E>,
     ) -> Result<(), E> {
         self.upsert_near(key, None, decide)
     }
@@ -42,7 +55,7 @@ impl Store {
         &mut self,
         keys: &Probes,
         window: usize,
-        mut decide: impl FnMut(usize, Option<&[u8]>, &mut Vec<u8>) -> Result<bool, E>,
+        mut decide: impl FnMut(usize, Option<&[u8]>, &mut Vec<u8>) -> Result<Verdict, E>,
     ) -> Result<(), E> {
         // In memory, the rows of a short window are still in the processor's cache when their turn comes.
         let window = if self.data.is_resident() { window.min(256) } else { window };
@@ -62,12 +75,12 @@ impl Store {
         Ok(())
     }
 
-    /// A row that has moved since it was last seen has left its slot empty for good.
+    /// A row that has moved or gone since it was last seen has left its slot empty for good.
     fn upsert_near<E: From<Error>>(
         &mut self,
         key: &[u8],
         last_seen: Option<RowId>,
-        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<bool, E>,
+        decide: impl FnOnce(Option<&[u8]>, &mut Vec<u8>) -> Result<Verdict, E>,
     ) -> Result<(), E> {
         let (mut old, mut new) = std::mem::take(&mut self.rows);
         old.clear();
@@ -78,10 +91,19 @@ impl Store {
             data::read(&mut &mut self.data, id, &mut old)?;
         }
         match (decide(found.map(|_| &old[..]), &mut new)?, found) {
-            (false, _) => {}
-            (true, None) => self.insert_at_cursor(key, &new, 0)?,
-            (true, Some(id)) => {
+            (Verdict::Leave, _) | (Verdict::Remove, None) => {}
+            (Verdict::Remove, Some(id)) => {
+                RowWriter { data: &mut self.data, tail: &mut self.tail }.remove(id)?;
+                self.cursor.remove(&mut self.shape, &mut self.index, &mut self.data, key)?;
+                self.freed_bytes += (old.len() + key.len() + ENTRY_BYTES) as i64;
+                self.balance()?;
+            }
+            (Verdict::Write, None) => self.insert_at_cursor(key, &new, 0)?,
+            (Verdict::Write, Some(id)) => {
+                let pages = self.data.ids();
                 let moved = RowWriter { data: &mut self.data, tail: &mut self.tail }.replace(id, &new)?;
+                let is_in_place = moved == id && self.data.ids() == pages;
+                self.freed_bytes += old.len() as i64 - if is_in_place { new.len() as i64 } else { 0 };
                 if moved != id {
                     if is_known {
                         self.seek(key)?;
@@ -93,6 +115,16 @@ impl Store {
         }
         self.rows = (old, new);
         Ok(())
+    }
+
+    /// About how much of the data pages holds no row. It reads them all.
+    pub fn measure_unused_bytes(&mut self) -> Result<u64> {
+        let mut used_bytes = 0;
+        self.for_each::<Error>(|_, row, _| {
+            used_bytes += row.len() + ENTRY_BYTES;
+            Ok(())
+        })?;
+        Ok((self.data_pages() * self.config.page_size.bytes()).saturating_sub(used_bytes) as u64)
     }
 
     fn seek(&mut self, key: &[u8]) -> Result<Option<RowId>> {

@@ -11,6 +11,7 @@ mod shared;
 mod store;
 mod sweep;
 
+pub use change::Verdict;
 pub use load::{Build, LoadBatch, Loader};
 pub(crate) use mapped::MappedStore;
 pub use shared::SharedStore;

@@ -50,6 +50,8 @@ pub struct Store {
     pub(crate) cursor: Cursor,
     /// The old and the new row of an upsert.
     pub(crate) rows: (Vec<u8>, Vec<u8>),
+    /// About how much more of its pages lies unused than when it was opened.
+    pub(crate) freed_bytes: i64,
 }
 
 impl Store {
@@ -89,6 +91,7 @@ impl Store {
             readers_bytes: 0,
             cursor,
             rows,
+            freed_bytes: 0,
         };
         store.balance()?;
         Ok(store)
@@ -162,8 +165,18 @@ impl Store {
         Ok(may_evict)
     }
 
+    /// Whether every page is in memory.
+    pub fn is_resident(&self) -> bool {
+        self.index.is_resident() && self.data.is_resident()
+    }
+
     pub fn data_pages(&self) -> usize {
         self.data.live_pages()
+    }
+
+    /// About how many bytes the changes since it was opened have left unused. Rows that grow may make it negative.
+    pub fn freed_bytes(&self) -> i64 {
+        self.freed_bytes
     }
 
     pub fn has_duplicates(&self) -> bool {
@@ -212,19 +225,29 @@ impl Store {
         &mut self,
         mut visit: impl FnMut(&[u8], &[u8], Reach) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut outcome = Ok(());
-        let (mut key, mut row) = (Vec::new(), Vec::new());
+        self.scan(Span::default(), |key, row, reach| visit(key, row, reach).map(|()| true))
+    }
+
+    /// The same for the entries of a span, until `visit` returns false.
+    pub fn scan<E: From<Error>>(
+        &mut self,
+        span: Span,
+        mut visit: impl FnMut(&[u8], &[u8], Reach) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let mut outcome = Ok(true);
+        let (mut key, mut row) = std::mem::take(&mut self.rows);
         let Reader { shape, mut index, mut data } = self.reader();
-        Scan::new(Span::default()).advance(shape, &mut index, &mut data, |node, entry, data| {
+        Scan::new(span).advance(shape, &mut index, &mut data, |node, entry, data| {
             key.clear();
             row.clear();
             node.write_key(entry, &mut key);
             complete_key(&mut key, 0, node.page.len(), data)?;
             data::read(data, node.target(entry), &mut row)?;
             outcome = visit(&key, &row, node.reach(entry));
-            Ok(outcome.is_ok())
+            Ok(matches!(outcome, Ok(true)))
         })?;
-        outcome
+        self.rows = (key, row);
+        outcome.map(drop)
     }
 
     /// Reads every page that is not in memory, in order, on as many of `threads` as there is memory for.

@@ -8,7 +8,8 @@ use crate::paging::table::{Entry, TableRoot};
 use crate::paging::{PageId, PageSize, RowId};
 use crate::{Error, Result};
 
-pub const FORMAT_VERSION: u64 = 1;
+/// The latest format. All have the same pages, and differ in what a definition may say.
+pub const LATEST_FORMAT: u64 = 2;
 pub const META_BYTES: usize = 4096;
 pub const META_COPIES: usize = 3;
 const MAGIC: &[u8; 8] = b"LOOKASID";
@@ -32,6 +33,8 @@ impl Version {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Meta {
+    /// The least that a program must know to read it rightly.
+    pub format: u64,
     pub version: Version,
     pub shape: Shape,
     pub tail: Option<PageId>,
@@ -45,13 +48,20 @@ impl Meta {
 
     pub fn unwritten() -> Self {
         let version = Version { number: 0, page_size: PageSize::MIN, roots: Default::default() };
-        Self { version, shape: Shape::default(), tail: None, definition: RowId::default(), history: Vec::new() }
+        Self {
+            format: 1,
+            version,
+            shape: Shape::default(),
+            tail: None,
+            definition: RowId::default(),
+            history: Vec::new(),
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let Shape { root, height, has_reach, has_duplicates, entries, splits, used_bytes } = self.shape;
         let flags = u64::from(has_reach) | u64::from(has_duplicates) << 1;
-        let mut words = vec![u64::from_le_bytes(*MAGIC), FORMAT_VERSION];
+        let mut words = vec![u64::from_le_bytes(*MAGIC), self.format];
         words.extend([root.0.into(), height.into(), flags, entries, splits, used_bytes]);
         words.push(self.tail.map_or(NONE, |page| page.0.into()));
         words.extend([self.definition.page.0.into(), self.definition.slot.into(), self.history.len() as u64]);
@@ -78,10 +88,10 @@ impl Meta {
         }
         let mut words = page.as_chunks().0.iter().skip(1).map(|word| u64::from_le_bytes(*word));
         match words.next() {
-            Some(FORMAT_VERSION) => Ok(Self::from_words(&mut words)),
+            Some(format @ 1..=LATEST_FORMAT) => Ok(Self::from_words(format, &mut words)),
             format => {
                 let detail = format!(
-                    "has cache format {}, and this Lookaside reads format {FORMAT_VERSION}; upgrade it, or use another cache name",
+                    "has cache format {}, and this Lookaside reads up to format {LATEST_FORMAT}; upgrade it, or use another cache name",
                     format.unwrap_or(0)
                 );
                 Err(Error::Foreign { path: path.to_owned(), detail })
@@ -89,7 +99,7 @@ impl Meta {
         }
     }
 
-    fn from_words(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+    fn from_words(format: u64, words: &mut impl Iterator<Item = u64>) -> Option<Self> {
         fn next<T: TryFrom<u64>>(words: &mut impl Iterator<Item = u64>) -> Option<T> {
             words.next()?.try_into().ok()
         }
@@ -111,6 +121,6 @@ impl Meta {
             Some(Version { number, page_size, roots: [root()?, root()?] })
         };
         let (version, history) = (version()?, (0..earlier).map(|_| version()).collect::<Option<_>>()?);
-        (height <= 64).then_some(Self { version, shape, tail, definition, history })
+        (height <= 64).then_some(Self { format, version, shape, tail, definition, history })
     }
 }

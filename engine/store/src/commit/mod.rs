@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use files::{DATA, Files, INDEX, is_removed};
-pub use meta::FORMAT_VERSION;
+
 pub(crate) use meta::Meta;
 pub use writer::{Prepared, Writer};
 
@@ -129,6 +129,10 @@ impl Snapshot {
 
     pub fn version(&self) -> u64 {
         self.meta.version.number
+    }
+
+    pub fn format(&self) -> u64 {
+        self.meta.format
     }
 
     pub fn entries(&self) -> u64 {

@@ -5,7 +5,7 @@ use super::Snapshot;
 use super::files::{DATA, Files, INDEX, latest};
 use super::meta::{Meta, Version};
 use crate::btree::data::RowWriter;
-use crate::btree::{Config, Store};
+use crate::btree::{Build, Config, LoadBatch, Loader, Store};
 use crate::io::DiskFile;
 use crate::memory::Reservation;
 use crate::paging::space::HEADER_BYTES;
@@ -18,6 +18,8 @@ pub struct Writer {
     meta: Meta,
     /// The files' lengths on opening, until a commit begins.
     lengths: Option<[u64; 2]>,
+    /// That of the versions to come. A program that knows only an earlier one refuses them.
+    pub format: u64,
 }
 
 impl Writer {
@@ -41,7 +43,7 @@ impl Writer {
         let data =
             names.open(DATA, true, expected_bytes)?.ok_or_else(|| Error::damaged(&names.paths[DATA], "it vanished"))?;
         let lengths = Some([index.len()?, data.len()?]);
-        Ok(Self { names, files: [index, data], meta, lengths })
+        Ok(Self { names, files: [index, data], meta, lengths, format: 1 })
     }
 
     /// The latest version, or `None` if nothing has been committed.
@@ -107,7 +109,7 @@ impl Writer {
         history.retain(|old| self.files[INDEX].is_locked(old.number..old.number + 1).unwrap_or(true));
         history.extend(Some(self.meta.version).filter(|latest| latest.number > 0));
         history.drain(..history.len().saturating_sub(Meta::MOST_HISTORY));
-        Ok(Prepared(Meta { version, shape: store.shape, tail: store.tail, definition, history }))
+        Ok(Prepared(Meta { format: self.format, version, shape: store.shape, tail: store.tail, definition, history }))
     }
 
     /// Makes a prepared version the latest. Its store goes on as a reader of it, and must not be changed.
@@ -125,6 +127,50 @@ impl Writer {
             }
         }
         Ok(())
+    }
+
+    /// Writes the latest version again without its unused space. No store that this writer has made may be left.
+    /// Returns the memory.
+    pub fn repack(&mut self, config: Config, mut memory: Reservation, definition: &[u8]) -> Result<Reservation> {
+        const BATCH_BYTES: usize = 64 << 10;
+        let Some(current) = self.current()? else { return Ok(memory) };
+        let config = Config { index_pool_bytes: None, data_pool_bytes: None, ..config };
+        let mut old = current.store(config, memory.split(memory.bytes() / 2))?;
+        let loader = Loader::new(self.empty_store(old.config, memory)?, Build::Bulk, 1);
+        if old.fits() {
+            old.read_all(1)?;
+        }
+        let mut batch = LoadBatch::default();
+        old.for_each(|key, row, reach| {
+            batch.keys.push(key);
+            batch.rows.push(row);
+            batch.reaches.push(reach);
+            if batch.keys.byte_len() + batch.rows.byte_len() >= BATCH_BYTES {
+                loader.append(&batch)?.then_some(()).ok_or(Error::Unsorted)?;
+                batch.clear();
+            }
+            Ok::<_, Error>(())
+        })?;
+        loader.append(&batch)?.then_some(()).ok_or(Error::Unsorted)?;
+        // Its pages can be given back only once nothing reads the old version.
+        let mut memory = old.into_memory();
+        drop(current);
+        let mut new = loader.finish(Vec::new())?;
+        self.commit(&mut new, definition)?;
+        memory.merge(new.into_memory());
+        Ok(memory)
+    }
+
+    /// Whether anybody is reading an earlier version, whose pages must then stay.
+    pub fn has_earlier_readers(&self) -> Result<bool> {
+        Ok(self.held_versions()?.is_none_or(|held| !held.is_empty()))
+    }
+
+    /// What the two files take, and what the latest version's pages do.
+    pub fn file_and_page_bytes(&self) -> Result<(u64, u64)> {
+        let Version { roots, page_size, .. } = self.meta.version;
+        let pages = u64::from(roots[INDEX].live_pages) + u64::from(roots[DATA].live_pages);
+        Ok((self.files[INDEX].len()? + self.files[DATA].len()?, pages * page_size.bytes() as u64))
     }
 
     /// Prepares and publishes.

@@ -78,6 +78,8 @@ pub struct Budget {
     pub portion: Portion,
     pub disk: Disk,
     pub tuning: Tuning,
+    /// Whether somebody sees each row as soon as it is written.
+    pub has_live_output: bool,
     held: parking_lot::Mutex<Reservation>,
     freed_before_output: AtomicUsize,
 }
@@ -119,6 +121,7 @@ impl Budget {
             portion,
             disk,
             tuning: tuning.clone(),
+            has_live_output: false,
             held: held.into(),
             freed_before_output: 0.into(),
         })

@@ -2,6 +2,7 @@ use super::{DbColumn, KeyQuery, Storing};
 use crate::Result;
 use crate::batch::Batch;
 use crate::convert::Converted;
+use crate::error::failed;
 use crate::origin::Origin;
 use crate::source::Piece;
 use crate::types::Field;
@@ -18,6 +19,15 @@ pub struct Sequence {
     pub highest: i64,
 }
 
+/// What tells the rows of a new table apart.
+#[derive(Clone, Copy, Default)]
+pub struct TableKeys<'a> {
+    pub key: &'a [&'a str],
+    pub has_nulls: bool,
+    /// The column of surrogate keys, which rise in the order in which the rows are added.
+    pub sequence: Option<&'a str>,
+}
+
 pub type TakePiece<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
 
 /// A connection that is inside a transaction from the start. Nothing that it sets outlasts a transaction, since a
@@ -29,6 +39,10 @@ pub trait Connection: Send {
     fn describe(&mut self, from: &str, keys: &[&str]) -> Result<Vec<DbColumn>>;
     fn estimate_rows(&mut self, from: &str) -> Result<Option<u64>>;
     fn stream(&mut self, query: &str, columns: usize, emit: TakePiece) -> Result<()>;
+    /// The same for a query that gives these columns of a table.
+    fn select(&mut self, query: &str, columns: &[DbColumn], emit: TakePiece) -> Result<()> {
+        self.stream(query, columns.len(), emit)
+    }
     /// `keys` has a value for each of the query's key columns, key after key.
     fn fetch(&mut self, query: &KeyQuery, keys: &[String], emit: TakePiece) -> Result<()>;
     /// Whether the query would read the whole table for one key.
@@ -38,10 +52,18 @@ pub trait Connection: Send {
     /// Starts another transaction.
     fn begin(&mut self) -> Result<()>;
     fn commit(&mut self) -> Result<()>;
-    /// `fields` are as a typed output has them. No two rows may be equal in the columns of `key`, if it has any.
-    fn create_table(&mut self, table: &str, fields: &[Field], key: &[&str]) -> Result<()>;
-    /// Makes a table of a query's rows for this transaction, whose size the planner knows.
+    /// `fields` are as a typed output has them.
+    fn create_table(&mut self, table: &str, fields: &[Field], keys: TableKeys) -> Result<()>;
+    /// Makes a table of a query's rows for this transaction.
     fn create_temporary(&mut self, table: &str, query: &str) -> Result<()>;
+    /// Tells the planner what a table now holds, where it needs to know.
+    fn analyze(&mut self, _table: &str) -> Result<()> {
+        Ok(())
+    }
+    /// Lets a database in this process keep so much of its file in memory.
+    fn cache_pages(&mut self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
     /// Keeps other writers out until the transaction ends.
     fn lock(&mut self, table: &str) -> Result<()>;
     /// Has the database read and write out values of a type that only it knows.
@@ -76,6 +98,12 @@ impl dyn Connection {
 
     pub fn first_cell(&mut self, query: &str) -> Result<Option<String>> {
         Ok(self.answer(query, 1)?.into_iter().next().flatten())
+    }
+
+    /// `from` is what follows FROM.
+    pub fn count(&mut self, from: &str) -> Result<u64> {
+        let count = self.first_cell(&format!("SELECT count(*) FROM {from}"))?;
+        count.and_then(|count| count.parse().ok()).ok_or_else(|| failed!(Database, "the database gave no count"))
     }
 
     /// Returns whether the table had to be made.

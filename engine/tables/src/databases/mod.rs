@@ -7,16 +7,18 @@ mod sink;
 mod sqlite;
 mod storing;
 mod table;
+mod transaction;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::Path;
 
-pub use connection::{Connection, MARKERS, Sequence, TakePiece};
-pub(crate) use sink::open_sink;
+pub use connection::{Connection, MARKERS, Sequence, TableKeys, TakePiece};
+pub(crate) use sink::{OutputTable, open_sink};
 use storing::Storage;
 pub use storing::{DbColumn, Storing};
 pub use table::{DatabaseTable, KeyQuery, Selection};
+pub use transaction::{SharedConnection, Transaction, Transactions};
 
 use crate::Result;
 use crate::budget::Portion;
@@ -42,6 +44,18 @@ pub trait Dialect: Sync {
     }
 
     fn connect(&self, location: &OsStr, writable: bool, portion: Portion) -> Result<Box<dyn Connection>>;
+
+    /// For a file: an empty database that is kept nowhere, and is called by that file's name.
+    fn stand_in(&self, path: &Path, portion: Portion) -> Result<Box<dyn Connection>> {
+        self.connect(path.as_os_str(), true, portion)
+    }
+
+    fn temporary_schema(&self) -> &'static str;
+
+    /// What follows a SELECT from a new table of these columns, so that its rows come as they were added.
+    fn in_order_added(&self, _columns: &[DbColumn]) -> String {
+        String::new()
+    }
 
     /// SQL that is true if the text in `column` names the table, which [`Connection::table`] gave as `table`.
     fn names_table(&self, column: &str, table: &str) -> String {
@@ -102,18 +116,19 @@ pub fn name_list<'a>(columns: impl IntoIterator<Item = &'a DbColumn>) -> String 
     columns.into_iter().map(|column| identifier(&column.field.name)).collect::<Vec<_>>().join(", ")
 }
 
-/// `unique` is the database's words for the key's constraint.
+/// `primary` is the key that the database would have as the table's primary one. Any other is unique.
 fn create_table_sql(
     table: &str,
     fields: &[Field],
     type_of: fn(&Field) -> String,
-    unique: &str,
-    key: &[&str],
+    keys: TableKeys,
+    primary: &[&str],
 ) -> String {
     let mut parts: Vec<_> =
         fields.iter().map(|field| format!("{} {}", identifier(&field.name), type_of(field))).collect();
-    if !key.is_empty() {
-        parts.push(format!("{unique} ({})", Vec::from_iter(key.iter().map(|name| identifier(name))).join(", ")));
+    for key in [keys.key, keys.sequence.as_slice()].into_iter().filter(|key| !key.is_empty()) {
+        let constraint = if key == primary { "PRIMARY KEY" } else { "UNIQUE" };
+        parts.push(format!("{constraint} ({})", Vec::from_iter(key.iter().map(|name| identifier(name))).join(", ")));
     }
     format!("CREATE TABLE {table} ({})", parts.join(", "))
 }

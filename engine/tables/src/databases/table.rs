@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow_schema::DataType;
 use lookaside_store::threads::Cancel;
-use parking_lot::Mutex;
 
-use super::{Connection, Database, DbColumn, Dialect, TakePiece, identifier, name_list};
+use super::{Database, DbColumn, Dialect, SharedConnection, TakePiece, identifier, name_list};
 use crate::Result;
 use crate::batch::{Batch, Column};
 use crate::budget::Budget;
@@ -18,7 +17,7 @@ use crate::types::Kind;
 
 pub struct DatabaseTable {
     pub name: String,
-    pub connection: Mutex<Box<dyn Connection>>,
+    pub connection: SharedConnection,
     /// What follows FROM.
     pub from: String,
     pub columns: Vec<DbColumn>,
@@ -46,6 +45,11 @@ pub struct KeyQuery {
 }
 
 impl KeyQuery {
+    /// How many keys of so many columns to ask for at once, where `wanted` are. SQLite has several spellings for each.
+    pub fn most_keys(columns: usize, wanted: Option<usize>) -> usize {
+        wanted.unwrap_or(1000).min(10_000 >> columns.saturating_sub(1).min(12))
+    }
+
     /// `select` and `compared` make SQL of a column's name. `values` is SQL for a table of the keys, or for the bound.
     pub(super) fn sql(&self, select: fn(String) -> String, compared: fn(String) -> String, values: &str) -> String {
         let each = |columns: &[DbColumn], sql: fn(String) -> String| -> Vec<String> {
@@ -65,17 +69,18 @@ impl KeyQuery {
 impl DatabaseTable {
     pub fn open(database: &Database, selection: Selection, keys: &[&str], budget: &Budget) -> Result<Arc<Self>> {
         budget.hold(4 << 20, "a database connection")?;
-        Self::over(database.connect(false, budget.portion)?, database, selection, keys, budget)
+        Self::over(Arc::new(database.connect(false, budget.portion)?.into()), database, selection, keys, budget)
     }
 
     pub fn over(
-        mut connection: Box<dyn Connection>,
+        shared: SharedConnection,
         database: &Database,
         selection: Selection,
         keys: &[&str],
         budget: &Budget,
     ) -> Result<Arc<Self>> {
         let role = selection.role;
+        let mut connection = shared.lock();
         let (from, name, rows) = match (selection.table, selection.sql) {
             (Some(table), _) => match connection.table(table)? {
                 (from, true) => (from.clone(), format!("{database} table {table:?}"), connection.estimate_rows(&from)?),
@@ -95,8 +100,9 @@ impl DatabaseTable {
             }
         };
         let columns = connection.describe(&from, keys)?;
+        drop(connection);
         let (dialect, cancel) = (database.dialect, budget.cancel.clone());
-        Ok(Arc::new(Self { name, connection: connection.into(), from, columns, rows, dialect, cancel }))
+        Ok(Arc::new(Self { name, connection: shared, from, columns, rows, dialect, cancel }))
     }
 
     pub fn reader(self: Arc<Self>) -> Reader {
@@ -130,9 +136,10 @@ impl DatabaseTable {
         if !order_by.is_empty() {
             query += &format!(" ORDER BY {}", name_list(self.chosen(order_by)));
         }
+        let selected: Vec<_> = self.chosen(columns).cloned().collect();
         let columns = columns.to_vec();
         pushed(self.cancel.clone(), move |emit| {
-            self.connection.lock().stream(&query, columns.len(), &mut |piece| emit(self.spread(piece, &columns)))
+            self.connection.lock().select(&query, &selected, &mut |piece| emit(self.spread(piece, &columns)))
         })
     }
 
@@ -141,7 +148,7 @@ impl DatabaseTable {
         let (column, matching) = (&self.columns[operand.column], operand.matching);
         let own = column.field.own_kind();
         let is_shifted = matching.timezone.is_some() && matches!(column.field.data_type, DataType::Timestamp(_, None));
-        let is_loose = matching.trim || matching.ignore_case || (operand.is_padded && !column.field.is_padded);
+        let is_loose = matching.is_loose() || (operand.is_padded && !column.field.is_padded);
         column.storage.can_seek()
             && own.encoding() == operand.encoding
             && own.is_float() == operand.kind().is_float()

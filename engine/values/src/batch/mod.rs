@@ -114,6 +114,20 @@ impl Batch {
         Self { columns: all, ..self }
     }
 
+    /// These columns, in this order. One that the batch does not have yet is null.
+    pub fn projected(&self, columns: &[usize]) -> Self {
+        let column = |&column: &usize| {
+            self.columns.get(column).cloned().unwrap_or_else(|| Column::Cells(Cells::nulls(self.len())))
+        };
+        let starts_alike = |whole: &Verbatim| columns.iter().copied().take(whole.columns).eq(0..whole.columns);
+        Self {
+            columns: columns.iter().map(column).collect(),
+            lines: self.lines.clone(),
+            verbatim: self.verbatim.clone().filter(starts_alike),
+            bad: self.bad.clone(),
+        }
+    }
+
     pub fn cells(&self) -> Result<Vec<Cells>> {
         self.columns.iter().map(Column::cells).collect()
     }

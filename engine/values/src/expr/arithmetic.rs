@@ -35,7 +35,7 @@ pub fn widened(kind: Kind) -> Kind {
 }
 
 /// Parses text as `kind`, and leaves any other value as it is.
-fn read_as(value: Value, kind: Kind) -> Outcome<Value> {
+pub fn read_as(value: Value, kind: Kind) -> Outcome<Value> {
     let Value::Text(whole, marks) = &value else { return Ok(value) };
     let spelling = Spelling { marks: *marks, format: None };
     let read = match (whole.trim(), kind) {
@@ -142,6 +142,28 @@ pub fn calculate<'a>(a: Value<'a>, operation: Arithmetic, b: Value<'a>) -> Outco
         Divide => a / b,
         Remainder => a % b,
     }))
+}
+
+/// A half is rounded away from zero, and a float as the number that it is written as.
+pub fn rounded(value: Value, digits: i64) -> Outcome<Value<'static>> {
+    let value = read_as(value, Kind::Decimal)?.into_owned();
+    let scale = i32::try_from(digits).ok().filter(|scale| scale.abs() <= 100).ok_or("ROUND takes up to 100 digits")?;
+    let exact = match value.clone().into_kind(Kind::Decimal) {
+        Ok(Value::Decimal(number)) => number.rounded(scale).rounded(scale.max(0)),
+        Ok(null_or_not_finite) => return Ok(null_or_not_finite),
+        Err(_) => return Err(format!("{} is not a number", described(&value))),
+    };
+    Ok(match value {
+        Value::Int(_) if scale >= 0 => value,
+        Value::Float(_) | Value::Float32(_) => nearest_float(&Value::Decimal(exact)).map_or(value, Value::Float),
+        _ => Value::Decimal(exact),
+    })
+}
+
+pub fn absolute(value: Value) -> Outcome<Value> {
+    let value = read_as(value, Kind::Decimal)?;
+    let is_negative = compare(value.clone(), Value::Int(0), true, None)?.is_some_and(Ordering::is_lt);
+    if is_negative { calculate(Value::Int(0), Arithmetic::Subtract, value) } else { Ok(value) }
 }
 
 fn days_later(value: &Value, days: i64) -> Outcome<Value<'static>> {

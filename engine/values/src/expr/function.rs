@@ -5,8 +5,12 @@ use std::cmp::Ordering;
 
 use arrow_array::timezone::Tz;
 
-use super::arithmetic::{Arithmetic, Outcome, calculate, cast, compare, truth};
+use md5::{Digest, Md5};
+
+use super::arithmetic::{Arithmetic, Outcome, absolute, calculate, cast, compare, rounded, truth};
+use super::calendar::{self, Interval, Part, Unit};
 use super::like::is_like;
+use super::text;
 use crate::key::text::fold_case;
 use crate::types::{Declared, Kind};
 use crate::value::{Operator, Value};
@@ -18,15 +22,39 @@ pub enum Function {
     IsDistinct,
     Between,
     In,
-    Like { ignore_case: bool },
+    Like {
+        ignore_case: bool,
+    },
     Calculate(Arithmetic),
     Concatenate,
     Cast(Declared),
     Upper,
     Lower,
     Length,
-    Trim { start: bool, end: bool },
+    Trim {
+        start: bool,
+        end: bool,
+    },
     Substring,
+    /// The first operand, unless the second, a comparison, is true.
+    NullIf,
+    Replace,
+    Round,
+    Absolute,
+    Pad {
+        at_start: bool,
+    },
+    SplitPart,
+    Md5,
+    /// Of a JSON document, by its path.
+    Member(Vec<String>),
+    Extract(Part),
+    Truncate(Unit),
+    Shift(Interval),
+    /// A timestamp plus seconds.
+    Later,
+    /// The seconds between two timestamps.
+    Elapsed,
 }
 
 fn of_truth<'a>(truth: Option<bool>) -> Value<'a> {
@@ -97,6 +125,13 @@ impl Function {
             Self::IsNull => Value::Bool(has_null),
             Self::IsDistinct if has_null => Value::Bool(!(first.is_null() && given(second).is_null())),
             Self::Between => of_truth(is_between(first, given(second), given(third), zone)?),
+            Self::NullIf => {
+                if second == Some(Value::Bool(true)) {
+                    Value::Null
+                } else {
+                    first
+                }
+            }
             _ if has_null => Value::Null,
             Self::Not => of_truth(truth(first)?.map(|truth| !truth)),
             Self::IsDistinct | Self::In => of_truth(compare(first, given(second), false, zone)?.map(Ordering::is_ne)),
@@ -125,6 +160,29 @@ impl Function {
             Self::Substring => {
                 substring(first, second.map_or(Ok(1), whole_number)?, third.map_or(Ok(i64::MAX), whole_number)?)
             }
+            Self::Replace => {
+                Value::text(text::replaced(&text_of(first), &text_of(given(second)), &text_of(given(third)))?)
+            }
+            Self::Round => rounded(first, second.map_or(Ok(0), whole_number)?)?,
+            Self::Absolute => absolute(first)?,
+            Self::Pad { at_start } => {
+                let fill = third.map_or(" ".into(), text_of);
+                Value::text(text::padded(&text_of(first), whole_number(given(second))?, &fill, *at_start)?)
+            }
+            Self::SplitPart => match (text_of(given(second)), whole_number(given(third))?) {
+                (_, 0) => return Err("SPLIT_PART counts parts from 1, or from -1 at the end".into()),
+                (delimiter, number) => part_of(first, |whole| text::split_part(whole, &delimiter, number)),
+            },
+            Self::Md5 => Value::text(hex::encode(match first {
+                Value::Binary(bytes) => Md5::digest(bytes),
+                other => Md5::digest(text_of(other).as_bytes()),
+            })),
+            Self::Member(path) => text::member(&text_of(first), path)?,
+            Self::Extract(part) => calendar::extracted(first, *part, zone)?,
+            Self::Truncate(unit) => calendar::truncated(first, *unit, zone)?,
+            Self::Shift(by) => calendar::shifted(first, *by, zone)?,
+            Self::Later => calendar::later(first, &given(second))?,
+            Self::Elapsed => calendar::elapsed(first, given(second), zone)?,
         })
     }
 }

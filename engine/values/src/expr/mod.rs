@@ -1,11 +1,13 @@
 //! SQL expressions, evaluated a batch at a time. A branch sees only the rows that reach it.
 
 mod arithmetic;
+mod calendar;
 mod compile;
 mod evaluate;
 mod function;
 mod like;
 mod parse;
+mod text;
 mod typing;
 
 use arrow_array::timezone::Tz;
@@ -49,6 +51,12 @@ impl Node {
             Self::Constant(Value::Text(text, _)) => rows * text.len(),
             Self::Constant(_) => rows * size_of::<u64>(),
             Self::Input(input) => inputs[*input],
+            Self::Apply(Function::Md5, operands) => of(&operands[0]).max(32 * rows),
+            Self::Apply(Function::Pad { .. }, operands) => match operands[1] {
+                Self::Constant(Value::Int(len)) => of(&operands[0]) + rows * text::MOST_PADDED.min(len as usize),
+                _ => of(&operands[0]) + rows * text::MOST_PADDED,
+            },
+            Self::Apply(Function::Replace, operands) => text::REPLACED_GROWTH * operands.iter().map(of).sum::<usize>(),
             Self::Apply(_, operands) | Self::Call { arguments: operands, .. } => operands.iter().map(of).sum(),
             Self::Junction { operands, .. } | Self::Coalesce(operands) => operands.iter().map(of).max().unwrap_or(0),
             Self::Case { branches, otherwise } => branches
@@ -86,6 +94,8 @@ pub struct Expression {
     timezone: Option<Tz>,
     /// What its values are, as a column.
     pub field: Field,
+    /// The values that `CURRENT_DATE` and `CURRENT_TIMESTAMP` have in it.
+    pub times_read: Vec<String>,
 }
 
 impl Expression {
@@ -94,8 +104,17 @@ impl Expression {
         self.inputs.iter().map(|input| input.column)
     }
 
-    /// About the most that evaluating it on a batch makes, besides what its calls return. No function gives more than
-    /// its arguments have together.
+    /// The column that it is, if it is no more than that.
+    pub fn bare_column(&self) -> Option<usize> {
+        if let Node::Input(input) = self.root { Some(self.inputs[input].column) } else { None }
+    }
+
+    /// The text that it is, if it is no more than that.
+    pub fn constant_text(&self) -> Option<&str> {
+        if let Node::Constant(Value::Text(text, _)) = &self.root { Some(text) } else { None }
+    }
+
+    /// About the most that evaluating it on a batch makes, besides what its calls return.
     pub fn most_bytes(&self, batch: &Batch) -> usize {
         let inputs: Vec<_> = self.inputs.iter().map(|input| batch.columns[input.column].value_bytes()).collect();
         self.root.most_bytes(&inputs, batch.len())
@@ -107,8 +126,18 @@ impl Expression {
 
     /// The rows for which it is true. Those that are known to be bad are not among them.
     pub fn select(&self, batch: &Batch, origin: &Origin, calls: Option<Calls>) -> Result<Vec<u32>> {
+        self.select_among(batch.good_rows(), batch, origin, calls)
+    }
+
+    /// Those of `rows` for which it is true.
+    pub fn select_among(
+        &self,
+        mut rows: Vec<u32>,
+        batch: &Batch,
+        origin: &Origin,
+        calls: Option<Calls>,
+    ) -> Result<Vec<u32>> {
         let evaluation = Evaluation { expression: self, batch, cells: &self.input_cells(batch)?, origin, calls };
-        let mut rows = batch.good_rows();
         let mut truths = evaluation.truths(&self.root, &rows)?.into_iter();
         rows.retain(|_| truths.next() == Some(Some(true)));
         Ok(rows)
@@ -116,14 +145,21 @@ impl Expression {
 
     /// Its value for each row, which is null for one that is known to be bad.
     pub fn column(&self, batch: &Batch, origin: &Origin, calls: Option<Calls>) -> Result<Column> {
+        self.column_for(&batch.good_rows(), batch, origin, calls)
+    }
+
+    /// Its value for each of `rows`, which are in order, and null for the batch's others.
+    pub fn column_for(&self, rows: &[u32], batch: &Batch, origin: &Origin, calls: Option<Calls>) -> Result<Column> {
         let evaluation = Evaluation { expression: self, batch, cells: &self.input_cells(batch)?, origin, calls };
-        let column = evaluation.written(&self.root, &batch.good_rows())?;
-        if batch.bad.is_empty() {
+        let column = evaluation.written(&self.root, rows)?;
+        if rows.len() == batch.len() {
             return Ok(column);
         }
-        let good = column.cells()?;
-        let mut good = good.iter();
-        let cell = |row| if batch.problem(row).is_some() { None } else { good.next().flatten() };
-        Ok(Column::Cells((0..batch.len()).map(cell).collect()))
+        let values = column.cells()?;
+        let mut cells = vec![None; batch.len()];
+        for (&row, value) in rows.iter().zip(values.iter()) {
+            cells[row as usize] = value;
+        }
+        Ok(Column::Cells(cells.into_iter().collect()))
     }
 }

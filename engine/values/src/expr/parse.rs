@@ -2,6 +2,7 @@
 
 use sqlparser::ast::Expr;
 use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -32,9 +33,22 @@ fn with_calls_joined(tokens: Vec<Token>) -> Vec<Token> {
     joined
 }
 
+/// The parser takes `user`, and keywords in a path, for SQL's own. Here they can only be names.
+fn with_names_quoted(mut tokens: Vec<Token>) -> Vec<Token> {
+    for at in 0..tokens.len() {
+        let is_in_path = tokens.get(at + 1) == Some(&Token::Period) || tokens[..at].last() == Some(&Token::Period);
+        if let Token::Word(word) = &tokens[at]
+            && (is_in_path || word.keyword == Keyword::USER)
+        {
+            tokens[at] = Token::make_word(&word.value, Some('"'));
+        }
+    }
+    tokens
+}
+
 pub fn parse(text: &str) -> Result<Expr> {
-    let tokens =
-        with_calls_joined(Tokenizer::new(&GenericDialect, text).tokenize().map_err(|error| usage!("{error}"))?);
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize().map_err(|error| usage!("{error}"))?;
+    let tokens = with_names_quoted(with_calls_joined(tokens));
     let is_operator = |token: &&Token| {
         !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };

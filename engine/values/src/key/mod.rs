@@ -2,12 +2,16 @@
 //!
 //! No encoded value is a prefix of another of its kind, so a key is its columns' values in a row.
 
+mod block;
+mod distance;
 pub mod number;
 mod operand;
 pub mod text;
 
 use std::net::IpAddr;
 
+pub use block::BlockEnd;
+pub use distance::Distance;
 pub use operand::{Encoded, Inexact, Matching, Operand, Zones, timezone};
 
 use crate::types::{Kind, SECOND};

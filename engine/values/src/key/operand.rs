@@ -8,10 +8,10 @@ use arrow_schema::DataType;
 use lookaside_store::bytes::Records;
 use serde::{Deserialize, Serialize};
 
-use super::{MOST_KEY_BYTES, number, text};
-use crate::batch::{BadRow, Batch, Cells, Native};
+use super::{BlockEnd, MOST_KEY_BYTES, number, text};
+use crate::batch::{BadRow, Batch, Cells, Column, Native};
 use crate::convert::Reading;
-use crate::error::{Result, failed, usage};
+use crate::error::{Result, failed, shown, usage};
 use crate::types::{Field, Form, Kind};
 use crate::value::{Decimal, Operator, Problem, Value, plain_number};
 
@@ -24,8 +24,17 @@ pub fn timezone(name: &str) -> Result<Tz> {
 pub struct Matching {
     pub trim: bool,
     pub ignore_case: bool,
+    /// Whether canonically equivalent Unicode is equal.
+    pub normalize: bool,
     /// That of timestamps without an offset.
     pub timezone: Option<Tz>,
+}
+
+impl Matching {
+    /// Whether some texts that differ are equal.
+    pub fn is_loose(&self) -> bool {
+        self.trim || self.ignore_case || self.normalize
+    }
 }
 
 /// Which sorts of timestamp a comparison has met, on either side, as bits. Saved caches record them.
@@ -87,6 +96,8 @@ pub struct Operand {
     pub is_bound: bool,
     /// Set in the encoding of floats, unless that is only asked whether its own floats are equal.
     pub inexact: Option<Inexact>,
+    /// Set if the column holds CIDR blocks.
+    pub block_end: Option<BlockEnd>,
     pub zones: Zones,
     /// A longer value cannot be read.
     pub most_bytes: usize,
@@ -107,6 +118,7 @@ impl Operand {
             matching,
             is_bound: false,
             inexact: None,
+            block_end: None,
             zones: Zones::default(),
             most_bytes: MOST_KEY_BYTES,
         }
@@ -159,6 +171,15 @@ impl Operand {
         Ok((source, lookup))
     }
 
+    /// Settles how addresses are compared with one end of the blocks in `lookup`.
+    pub fn pair_with_blocks(source: &Self, lookup: &Self, end: BlockEnd) -> (Self, Self) {
+        let side = |own: &Self, kind| Self {
+            encoding: Kind::Ip,
+            ..Self::reading(Reading::new(own.field(), kind), own.column, own.matching)
+        };
+        (side(source, Kind::Ip), Self { block_end: Some(end), ..side(lookup, Kind::Text) })
+    }
+
     /// A column of timestamps says of what sort they are, even if none of them is ever read.
     fn note_zoning_of_type(&self) {
         if let DataType::Timestamp(_, zone) = self.field().value_type()
@@ -184,8 +205,13 @@ impl Operand {
     }
 
     pub fn encode(&self, batch: &Batch) -> Result<Encoded> {
-        let cells = self.reading.cells(&batch.columns[self.column])?;
-        let is_plain_text = self.kind() == Kind::Text && !self.matching.trim && !self.matching.ignore_case;
+        self.encode_column(&batch.columns[self.column])
+    }
+
+    /// The same for cells that are in no batch.
+    pub fn encode_column(&self, column: &Column) -> Result<Encoded> {
+        let cells = self.reading.cells(column)?;
+        let is_plain_text = self.kind() == Kind::Text && !self.matching.is_loose() && self.block_end.is_none();
         let encoded = match self.reading.plain_native() {
             None if is_plain_text && !self.is_padded && !self.reading.keeps_tags() => {
                 self.encode_each(&cells, |out, cell| {
@@ -231,6 +257,13 @@ impl Operand {
     fn put(&self, encoded: &mut Encoded, row: usize, cell: &[u8], zones_seen: &mut u8) {
         let out = encoded.values.open();
         match self.reading.value(cell) {
+            Ok(Value::Text(text, _)) if let Some(end) = self.block_end => {
+                if !text.trim().is_empty() && end.put(out, text.trim()).is_none() {
+                    let (name, text) = (&self.field().name, shown(text.as_bytes()));
+                    let reason = format!("column {name:?}: {text} is not a CIDR block, such as 10.1.0.0/16");
+                    encoded.bad.push(BadRow { row, reason });
+                }
+            }
             Ok(Value::Text(text, _)) => self.put_text(out, &text),
             Ok(value) if self.is_bound && value.is_nan() => encoded.unordered.push(row),
             Ok(value) => match value.as_moment().filter(|_| self.encoding == Kind::Timestamp) {
@@ -257,9 +290,12 @@ impl Operand {
                 return;
             }
         }
-        match self.matching.ignore_case {
-            true => text::put(out, text::fold_case(text).as_bytes()),
-            false => text::put(out, text.as_bytes()),
+        match (self.matching.normalize, self.matching.ignore_case) {
+            // Folding may undo a normal form, and depends on the order of the marks that it is given.
+            (true, true) => text::put(out, text::decomposed(&text::fold_case(&text::decomposed(text))).as_bytes()),
+            (true, false) => text::put(out, text::decomposed(text).as_bytes()),
+            (false, true) => text::put(out, text::fold_case(text).as_bytes()),
+            (false, false) => text::put(out, text.as_bytes()),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Text ends with a zero byte, so the bytes zero and one inside it are escaped.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::PRESENT;
 
 const ESCAPE: u8 = 1;
@@ -47,4 +49,14 @@ pub fn take(key: &mut &[u8]) -> Option<Vec<u8>> {
 /// Unicode's full case folding, under which `Straße` equals `STRASSE`.
 pub fn fold_case(text: &str) -> String {
     if text.is_ascii() { text.to_ascii_lowercase() } else { caseless::default_case_fold_str(text) }
+}
+
+/// One spelling for all that are canonically equivalent.
+pub fn decomposed(text: &str) -> String {
+    if text.is_ascii() { text.into() } else { text.nfd().collect() }
+}
+
+/// The equivalent spelling that most text has.
+pub fn composed(text: &str) -> String {
+    text.nfc().collect()
 }

@@ -16,6 +16,10 @@ pub enum Operator {
     LessOrEqual,
     Greater,
     GreaterOrEqual,
+    /// The right side is the closest to the left. Only a lookup's condition has it.
+    Near,
+    /// The right side is the least CIDR block that holds the left. Only a lookup's condition has it.
+    Within,
 }
 
 impl Operator {
@@ -39,6 +43,8 @@ impl Operator {
             Self::LessOrEqual => "<=",
             Self::Greater => ">",
             Self::GreaterOrEqual => ">=",
+            Self::Near => "near",
+            Self::Within => "within",
         }
     }
 
@@ -50,6 +56,8 @@ impl Operator {
             Self::LessOrEqual => left_to_right.is_le(),
             Self::Greater => left_to_right.is_gt(),
             Self::GreaterOrEqual => left_to_right.is_ge(),
+            // These choose among rows, and no one order rules a row out.
+            Self::Near | Self::Within => true,
         }
     }
 

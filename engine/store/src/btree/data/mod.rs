@@ -166,6 +166,11 @@ impl RowPages for RowWriter<'_> {
 }
 
 impl RowWriter<'_> {
+    /// Empties a row's slot for good.
+    pub fn remove(&mut self, id: RowId) -> Result<()> {
+        page::resize(self.data.page_mut(id.page)?, id.slot, 0);
+        Ok(())
+    }
     /// Replaces a row, and returns where it now is: in its old slot unless the page has no room.
     pub fn replace(&mut self, id: RowId, row: &[u8]) -> Result<RowId> {
         let old_pages = match Cell::at(self.data.page_mut(id.page)?, id.slot) {

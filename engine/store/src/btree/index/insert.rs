@@ -15,9 +15,9 @@ use crate::paging::{PageId, RowId};
 #[derive(Default)]
 pub struct Cursor {
     /// From the root: each node, and how many of its entries are at most the key.
-    path: Vec<(PageId, usize)>,
+    pub(super) path: Vec<(PageId, usize)>,
     /// Whether the place is after every entry of the tree.
-    at_end: bool,
+    pub(super) at_end: bool,
     scratch: Vec<u8>,
 }
 
@@ -81,7 +81,18 @@ impl Cursor {
         }
         let mut new = Entries::default();
         new.push(entry);
-        let (mut level, mut replaces) = (0, !insert);
+        self.rewrite(shape, index, 0, new, !insert)
+    }
+
+    /// Writes the path's last node anew, with `new` after the entry at the cursor or in its place. Splits go upwards.
+    pub(super) fn rewrite(
+        &mut self,
+        shape: &mut Shape,
+        index: &mut Pager,
+        mut level: u8,
+        mut new: Entries,
+        mut replaces: bool,
+    ) -> Result<()> {
         loop {
             let (mut entries, step) = (Entries::default(), self.path.pop());
             // What a parent knows the first piece by. The leftmost node of a level has the empty key.

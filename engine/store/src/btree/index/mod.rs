@@ -3,6 +3,7 @@
 pub mod entries;
 pub mod insert;
 pub mod node;
+mod remove;
 pub mod scan;
 pub mod search;
 mod splice;

@@ -21,7 +21,8 @@ use settings::{identity, options_hash};
 use types::Storage;
 
 use super::{
-    Connection, DbColumn, Dialect, KeyQuery, Sequence, Storing, TakePiece, create_table_sql, identifier, literal,
+    Connection, DbColumn, Dialect, KeyQuery, Sequence, Storing, TableKeys, TakePiece, create_table_sql, identifier,
+    literal,
 };
 use crate::Result;
 use crate::batch::{Batch, CellsBuilder};
@@ -103,6 +104,10 @@ impl Dialect for PostgresDialect {
              JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass({}))",
             literal(table)
         )
+    }
+
+    fn temporary_schema(&self) -> &'static str {
+        "pg_temp"
     }
 
     fn own_generated_values(&self) -> &'static str {
@@ -319,15 +324,20 @@ impl Connection for Postgres {
         self.execute("DEALLOCATE ALL; COMMIT").map(drop)
     }
 
-    fn create_table(&mut self, table: &str, fields: &[Field], key: &[&str]) -> Result<()> {
+    fn create_table(&mut self, table: &str, fields: &[Field], keys: TableKeys) -> Result<()> {
         if let Some(Field { name, .. }) = fields.iter().find(|field| field.name.len() > MOST_NAME_BYTES) {
             return Err(usage!("PostgreSQL would cut the column name {name:?} to {MOST_NAME_BYTES} bytes; rename it"));
         }
-        self.execute(&create_table_sql(table, fields, types::column_type, "PRIMARY KEY", key)).map(drop)
+        let primary = if keys.has_nulls { keys.sequence.as_slice() } else { keys.key };
+        self.execute(&create_table_sql(table, fields, types::column_type, keys, primary)).map(drop)
     }
 
     fn create_temporary(&mut self, table: &str, query: &str) -> Result<()> {
-        self.execute(&format!("CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS {query}; ANALYZE {table}")).map(drop)
+        self.execute(&format!("CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS {query}")).map(drop)
+    }
+
+    fn analyze(&mut self, table: &str) -> Result<()> {
+        self.execute(&format!("ANALYZE {table}")).map(drop)
     }
 
     fn lock(&mut self, table: &str) -> Result<()> {

@@ -53,7 +53,7 @@ impl Sorts {
     }
 }
 
-/// Text in one of the `keys` is looked for in every row. `is_compound` is as in [`super::Sqlite`].
+/// Text in one of the `keys` is looked for in every row. `is_compound` is as in [`Storage`].
 pub fn describe(
     connection: &rusqlite::Connection,
     from: &str,
@@ -83,6 +83,7 @@ pub fn describe(
             sorts.text = connection.query_row(&any_text, [], |row| row.get(0))?;
         }
         storage.has_text = sorts.text;
+        storage.is_compound = is_compound;
         let mut field = sorts.field(&name);
         field.declared = storage.own_kind().map(Declared::new);
         field.has_plain_spelling = field.declared.is_some();

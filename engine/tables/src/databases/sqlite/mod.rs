@@ -14,7 +14,8 @@ use rusqlite::{OpenFlags, params_from_iter};
 use storage::{Affinity, Storage, number_written_as};
 
 use super::{
-    Connection, DbColumn, Dialect, KeyQuery, Sequence, TakePiece, create_table_sql, identifier, literal, name_list,
+    Connection, DbColumn, Dialect, KeyQuery, Sequence, TableKeys, TakePiece, create_table_sql, identifier, literal,
+    name_list,
 };
 use crate::Result;
 use crate::batch::{Batch, CellsBuilder, mixed};
@@ -44,6 +45,25 @@ impl Dialect for SqliteDialect {
         Ok(Box::new(Sqlite::open(Path::new(path), writable, portion)?))
     }
 
+    fn stand_in(&self, path: &Path, portion: Portion) -> Result<Box<dyn Connection>> {
+        let name = format!("sqlite:{}", path.display());
+        let folder = Path::new(".").join(path).with_file_name("");
+        rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).failing_as(ErrorKind::Database, "open", &name)?;
+        let connection = rusqlite::Connection::open_in_memory().doing("open", &name)?;
+        connection.execute_batch("BEGIN").doing("open", &name)?;
+        Ok(Box::new(Sqlite { connection, name, portion, orphans: None }))
+    }
+
+    fn temporary_schema(&self) -> &'static str {
+        "temp"
+    }
+
+    fn in_order_added(&self, columns: &[DbColumn]) -> String {
+        // A column may have taken one of the row id's names.
+        let is_free = |alias: &&str| columns.iter().all(|column| !column.field.name.eq_ignore_ascii_case(alias));
+        format!("ORDER BY {}", ["rowid", "_rowid_", "oid"].into_iter().find(is_free).unwrap_or("NULL"))
+    }
+
     fn strict_conflicts(&self) -> &'static str {
         "OR ABORT "
     }
@@ -53,11 +73,6 @@ pub struct Sqlite {
     connection: rusqlite::Connection,
     name: String,
     portion: Portion,
-    /// The kind of each column of the connection's own table, which is the first to be described.
-    kinds: Option<foldhash::HashMap<String, Kind>>,
-    /// Whether that is a UNION or the like. Its parts may differ in affinity, and SQLite does not say which of them
-    /// applies in a comparison. A unary plus applies none.
-    is_compound: bool,
     /// The broken foreign keys at the time of the lock, in a database that defers some.
     orphans: Option<i64>,
 }
@@ -105,15 +120,14 @@ impl Sqlite {
             ));
         }
         outcome.doing("open", &name)?;
-        Ok(Self { connection, name, portion, kinds: None, is_compound: false, orphans: None })
+        Ok(Self { connection, name, portion, orphans: None })
     }
 
-    /// The columns of the connection's own table are checked against their kinds, and tagged if they are mixed.
-    fn query(&self, query: &str, parameters: &[SqlValue], width: usize, emit: TakePiece) -> Result<()> {
+    /// A column that has a kind is checked against it, and tagged if it is mixed.
+    fn query(&self, query: &str, parameters: &[SqlValue], kinds: &[Option<Kind>], emit: TakePiece) -> Result<()> {
+        let width = kinds.len();
         let mut statement = self.connection.prepare_cached(query).doing("query", &self.name)?;
         let names: Vec<String> = statement.columns().map(|column| column.name().into()).collect();
-        let kind_of = |name: &String| self.kinds.as_ref().and_then(|kinds| kinds.get(name)).copied();
-        let kinds: Vec<_> = names.iter().take(width).map(kind_of).collect();
         let mut rows = statement.query(params_from_iter(parameters)).doing("query", &self.name)?;
         let (mut cells, mut first_row, mut count) = (CellsBuilder::default(), 1, 0);
         while let Some(row) = rows.next().doing("read", &self.name)? {
@@ -175,7 +189,8 @@ impl Sqlite {
     fn key_sql(&self, query: &KeyQuery, values: usize) -> String {
         let row = format!("({})", vec!["?"; query.keys.len()].join(","));
         let table = format!("IN (SELECT * FROM (VALUES {}))", vec![row; values / query.keys.len().max(1)].join(","));
-        let compared: fn(String) -> String = if self.is_compound { |name| format!("+{name}") } else { |name| name };
+        let is_compound = query.keys.iter().any(|key| key.own_storage::<Storage>().is_compound);
+        let compared: fn(String) -> String = if is_compound { |name| format!("+{name}") } else { |name| name };
         query.sql(|name| name, compared, if query.bound.is_some() { "?" } else { &table })
     }
 
@@ -185,10 +200,14 @@ impl Sqlite {
         if column.field.own_kind().is_number() {
             return Vec::from_iter(number);
         }
-        let is_text = column.own_storage::<Storage>().affinity == Affinity::Text;
-        let number = number.filter(|_| self.is_compound || !is_text);
+        let storage = column.own_storage::<Storage>();
+        let number = number.filter(|_| storage.is_compound || storage.affinity != Affinity::Text);
         [Some(SqlValue::Text(text.into())), blob(text).map(SqlValue::Blob), number].into_iter().flatten().collect()
     }
+}
+
+fn kinds_of(columns: &[DbColumn]) -> Vec<Option<Kind>> {
+    columns.iter().map(|column| Some(column.field.own_kind())).collect()
 }
 
 fn blob(text: &str) -> Option<Vec<u8>> {
@@ -216,16 +235,11 @@ impl Connection for Sqlite {
         let describe = || {
             let steps = self.plan(&format!("SELECT * FROM {from}"))?;
             let is_compound = steps.iter().any(|step| step.starts_with("COMPOUND") || step.starts_with("MERGE"));
-            let columns = columns::describe(&self.connection, from, keys, is_compound).doing("query", &self.name)?;
-            Ok::<_, crate::Error>((columns, is_compound))
+            columns::describe(&self.connection, from, keys, is_compound).doing("query", &self.name)
         };
-        let (columns, is_compound) = crate::panics::caught(describe).ok_or_else(|| {
+        let columns = crate::panics::caught(describe).ok_or_else(|| {
             failed!(Data, "a column of {} has a name or type that is not UTF-8; rename it", self.name)
         })??;
-        if self.kinds.is_none() {
-            self.kinds = Some(columns.iter().map(|(field, _)| (field.name.clone(), field.own_kind())).collect());
-            self.is_compound = is_compound;
-        }
         Ok(columns.into_iter().map(|(field, storage)| DbColumn { field, storage: Arc::new(storage) }).collect())
     }
 
@@ -239,7 +253,11 @@ impl Connection for Sqlite {
     }
 
     fn stream(&mut self, query: &str, columns: usize, emit: TakePiece) -> Result<()> {
-        self.query(query, &[], columns, emit)
+        self.query(query, &[], &vec![None; columns], emit)
+    }
+
+    fn select(&mut self, query: &str, columns: &[DbColumn], emit: TakePiece) -> Result<()> {
+        self.query(query, &[], &kinds_of(columns), emit)
     }
 
     fn fetch(&mut self, query: &KeyQuery, keys: &[String], emit: TakePiece) -> Result<()> {
@@ -265,7 +283,7 @@ impl Connection for Sqlite {
         if values.is_empty() && !query.keys.is_empty() {
             return Ok(());
         }
-        self.query(&self.key_sql(query, values.len()), &values, query.select.len(), emit)
+        self.query(&self.key_sql(query, values.len()), &values, &kinds_of(&query.select), emit)
     }
 
     fn scans(&mut self, query: &KeyQuery, _keys: &[String]) -> Result<bool> {
@@ -285,9 +303,15 @@ impl Connection for Sqlite {
         self.execute("COMMIT").map(drop)
     }
 
-    /// A primary key of one integer would take the place of the row id, and so change the order of the rows.
-    fn create_table(&mut self, table: &str, fields: &[Field], key: &[&str]) -> Result<()> {
-        self.execute(&create_table_sql(table, fields, storage::column_type, "UNIQUE", key)).map(drop)
+    /// A primary key of one integer takes the place of the row id, so any but the sequence would reorder the rows.
+    fn create_table(&mut self, table: &str, fields: &[Field], keys: TableKeys) -> Result<()> {
+        self.execute(&create_table_sql(table, fields, storage::column_type, keys, keys.sequence.as_slice())).map(drop)
+    }
+
+    fn cache_pages(&mut self, bytes: usize) -> Result<()> {
+        // A sort takes as much again.
+        let pragma = format!("PRAGMA cache_size = -{}", bytes / 2 / 1024);
+        self.connection.execute_batch(&pragma).doing("open", &self.name)
     }
 
     fn create_temporary(&mut self, table: &str, query: &str) -> Result<()> {

@@ -30,6 +30,9 @@ pub struct Storage {
     pub holds_numbers: bool,
     /// Whether there is text among its first rows.
     pub has_text: bool,
+    /// Whether it is a column of a UNION or the like. The parts of that may differ in affinity, and SQLite does not say
+    /// which of them applies in a comparison. A unary plus applies none.
+    pub is_compound: bool,
 }
 
 /// The type of a new table's column. SQLite would round a decimal to a float, so it is kept as text, as dates are.
@@ -58,8 +61,13 @@ pub fn looks_like_number(text: &str) -> bool {
 
 impl Storage {
     pub fn of(declared: &str) -> Self {
-        let mut storage =
-            Self { affinity: Affinity::None, declared: declared.to_uppercase(), holds_numbers: false, has_text: false };
+        let mut storage = Self {
+            affinity: Affinity::None,
+            declared: declared.to_uppercase(),
+            holds_numbers: false,
+            has_text: false,
+            is_compound: false,
+        };
         storage.affinity = match () {
             _ if storage.says(&["INT"]) => Affinity::Numeric,
             _ if storage.says(&["CHAR", "CLOB", "TEXT"]) => Affinity::Text,

@@ -149,7 +149,14 @@ pub fn read(
         let is_plain = candidates.first().is_some_and(|best| {
             !wanted.is_empty() && best.holds_wanted && best.bytes.start == 0 && best.names.len() > 1
         });
-        if is_plain || chunks.is_at_end || (chunks.pending.len() >= SAMPLE_BYTES && !candidates.is_empty()) {
+        // A live source has shown all that it has for now, and its rows are awaited.
+        let is_likely = chunks.has_paused
+            && candidates.first().is_some_and(|best| {
+                let has_rows = best.bytes.end < sample.len() || options.no_header;
+                has_rows && best.fits_rows && (best.holds_wanted || best.names.len() > 1)
+            });
+        if is_plain || is_likely || chunks.is_at_end || (chunks.pending.len() >= SAMPLE_BYTES && !candidates.is_empty())
+        {
             if let [best, second, ..] = &candidates[..]
                 && rank(best) == rank(second)
                 && best.holds_wanted
@@ -177,7 +184,11 @@ pub fn read(
                 (None, None) => return Err(failed!(Data, "{name} is empty: it has not even a header")),
             };
         }
-        if chunks.pending.len() < SAMPLE_BYTES { chunks.fill(SAMPLE_BYTES)? } else { chunks.fill_more()? }
+        if chunks.pending.len() < SAMPLE_BYTES && !chunks.has_paused {
+            chunks.fill(SAMPLE_BYTES, 0)?
+        } else {
+            chunks.fill_more()?
+        }
     };
     check_column_count(header.names.len(), &name)?;
     Chunk { bytes: chunks.pending[..header.bytes.end].to_vec(), first_line: chunks.line, role: input.role }

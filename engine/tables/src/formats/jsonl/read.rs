@@ -23,6 +23,8 @@ use crate::source::{Piece, Reader};
 use crate::types::{Field, Form, check_column_count};
 use crate::{Result, workers};
 
+/// How much of a pipe decides its columns, unless it is live and pauses sooner.
+const SURVEYED_CHUNKS: usize = 8;
 const NUMBERS: Sorts = INT | LONG_INT | FLOAT | LONG_NUMBER;
 
 /// A field for values of these sorts, and all the sorts that it can hold.
@@ -176,7 +178,8 @@ pub fn open(input: &FileInput, mut file: File, budget: &Budget) -> Result<Reader
         file.seek(std::io::SeekFrom::Start(start)).doing("read", &name)?;
         chunks = open_chunks(&file)?;
     } else {
-        while surveyed.len() < 8
+        while surveyed.len() < SURVEYED_CHUNKS
+            && (columns.list.is_empty() || !chunks.has_paused)
             && let Some(chunk) = chunks.next_chunk()?
         {
             columns.survey(&chunk, &chunks.origin)?;
@@ -187,12 +190,15 @@ pub fn open(input: &FileInput, mut file: File, budget: &Budget) -> Result<Reader
     if columns.list.is_empty() {
         wanted.iter().for_each(|name| columns.note(name, usize::MAX, 0));
     }
+    let is_sample = surveyed.len() == SURVEYED_CHUNKS || chunks.has_paused;
     let mut fields = Vec::new();
     for (name, sorts) in &mut columns.list {
         // In a pipe, a column that has been null so far may yet hold anything, and one of floats any number.
         let expected = match *sorts {
-            0 if surveyed.len() == 8 => NESTED,
-            seen if surveyed.len() == 8 && seen & FLOAT != 0 => seen | LONG_NUMBER,
+            0 if is_sample => NESTED,
+            seen if is_sample && seen & FLOAT != 0 => seen | LONG_NUMBER,
+            // A few lines that happen to have whole numbers say little of the next.
+            seen if chunks.has_paused && seen & NUMBERS != 0 => seen | LONG_NUMBER,
             _ => *sorts,
         };
         let (field, held) = field(name, expected);

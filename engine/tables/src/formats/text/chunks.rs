@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::time::{Duration, Instant};
 
-use lookaside_store::threads::Cancel;
 use memchr::{memchr, memchr_iter, memrchr};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::footer::WithoutFooter;
+use super::pipe::{Deadline, Pipe};
 use super::scanner::{Dialect, whole_rows};
 use crate::Result;
-use crate::budget::{Budget, CANCEL_PAUSE, Portion};
+use crate::budget::{Budget, Portion};
 use crate::error::{Doing, failed};
 use crate::formats::FileInput;
 use crate::origin::{Origin, Role};
@@ -38,21 +38,8 @@ impl Chunk {
     }
 }
 
-/// A stream whose reader can be cancelled while it waits.
-struct Pipe {
-    file: File,
-    cancel: Cancel,
-}
-
-impl Read for Pipe {
-    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
-        let pause = Timespec::try_from(CANCEL_PAUSE).ok();
-        while poll(&mut [PollFd::new(&self.file, PollFlags::IN)], pause.as_ref())? == 0 {
-            self.cancel.check().map_err(std::io::Error::other)?;
-        }
-        self.file.read(out)
-    }
-}
+/// How long the rows of a live source wait for more to fill their chunk.
+const MOST_WAIT: Duration = Duration::from_millis(25);
 
 pub struct Chunks {
     input: Box<dyn Read + Send>,
@@ -71,12 +58,18 @@ pub struct Chunks {
     chunk_bytes: usize,
     /// About how much text there is in all.
     pub total_bytes: Option<u64>,
+    /// Set for a source in a pipe whose rows are awaited as they come.
+    deadline: Option<Deadline>,
+    /// Whether the last chunk was cut short because no more came in time.
+    pub has_paused: bool,
 }
 
 impl Chunks {
     pub fn open(input: &FileInput, file: File, budget: &Budget) -> Result<Self> {
         let origin = Origin { name: input.name.to_owned(), has_lines: true, ..Origin::default() };
         let mut total_bytes = file.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len());
+        let deadline = Deadline::default();
+        let is_live = budget.has_live_output && input.role == Role::Source && total_bytes.is_none();
         let stream = match input.compression {
             Some(compression) => {
                 let memory_bytes = compression.memory_bytes().max(budget.limit_bytes / 16).min(256 << 20);
@@ -89,7 +82,9 @@ impl Chunks {
                     None => text,
                 }
             }
-            None if total_bytes.is_none() => Box::new(Pipe { file, cancel: budget.cancel.clone() }),
+            None if total_bytes.is_none() => {
+                Box::new(Pipe { file, cancel: budget.cancel.clone(), deadline: deadline.clone() })
+            }
             None => Box::new(file),
         };
         let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
@@ -111,6 +106,8 @@ impl Chunks {
             holds_back_empty_lines: false,
             chunk_bytes: budget.portion.bytes / 8,
             total_bytes,
+            deadline: is_live.then_some(deadline),
+            has_paused: false,
         })
     }
 
@@ -121,6 +118,11 @@ impl Chunks {
         let read = loop {
             match self.input.read(&mut self.pending[len..]) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.pending.truncate(len);
+                    self.has_paused = true;
+                    return Ok(());
+                }
                 read => break read.doing("read", &self.origin.name)?,
             }
         };
@@ -132,10 +134,21 @@ impl Chunks {
         Ok(())
     }
 
-    pub fn fill(&mut self, bytes: usize) -> Result<()> {
+    /// Reads until so much is in hand. A live source is waited for only briefly once a line has ended after `known`.
+    pub fn fill(&mut self, bytes: usize, mut known: usize) -> Result<()> {
         self.pending.reserve(bytes.saturating_sub(self.pending.len()));
-        while self.pending.len() < bytes && !self.is_at_end {
+        self.has_paused = false;
+        while self.pending.len() < bytes && !self.is_at_end && !self.has_paused {
+            if let Some(deadline) = &self.deadline
+                && memchr(self.newline, &self.pending[known..]).is_some()
+            {
+                deadline.lock().get_or_insert_with(|| Instant::now() + MOST_WAIT);
+            }
+            known = self.pending.len();
             self.read_some((bytes - self.pending.len()).min(256 << 10))?;
+        }
+        if let Some(deadline) = &self.deadline {
+            deadline.lock().take();
         }
         Ok(())
     }
@@ -150,7 +163,7 @@ impl Chunks {
             };
             return Err(self.portion.row_too_long(format!("{}{cause}", self.origin.at(self.line))));
         }
-        self.fill((2 * self.pending.len()).clamp(4096, self.portion.row_bytes + 1))
+        self.fill((2 * self.pending.len()).clamp(4096, self.portion.row_bytes + 1), self.pending.len())
     }
 
     /// Drops bytes from the front, and counts their lines.
@@ -172,7 +185,7 @@ impl Chunks {
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
-        self.fill(self.chunk_bytes)?;
+        self.fill(self.chunk_bytes, 0)?;
         let mut window = self.chunk_bytes;
         let end = loop {
             let is_all = window >= self.pending.len();
@@ -194,7 +207,7 @@ impl Chunks {
                 0 => break self.pending.len(),
                 end => break end,
             }
-            window *= 2;
+            window = window.saturating_mul(2);
         };
         let mut rest = Vec::with_capacity(self.portion.bytes.max(self.pending.len() - end));
         rest.extend_from_slice(&self.pending[end..]);

@@ -2,5 +2,6 @@
 
 pub mod chunks;
 mod footer;
+mod pipe;
 pub mod scanner;
 pub mod sink;

@@ -1,15 +1,20 @@
 //! From the parser's tree to one over a batch's columns.
 
+mod time;
+
+use std::time::SystemTime;
+
 use arrow_array::timezone::Tz;
+use arrow_schema::DataType;
 use sqlparser::ast::{self, BinaryOperator as Binary, Expr, TrimWhereField, UnaryOperator};
 
-use super::arithmetic::{Arithmetic, widened};
-use super::parse::{CALL_MARK, MOST_DEPTH, parse, too_deep};
-use super::typing::{cast_type, evaluated, field_of, field_of_declared, unified};
-use super::{Branch, Call, Expression, Function, Input, Node};
 use crate::convert::Reading;
 use crate::error::{Result, usage};
-use crate::types::{Field, FieldNames, Kind};
+use crate::expr::arithmetic::{Arithmetic, widened};
+use crate::expr::parse::{CALL_MARK, MOST_DEPTH, parse, too_deep};
+use crate::expr::typing::{cast_type, evaluated, field_of, field_of_declared, unified};
+use crate::expr::{Branch, Call, Expression, Function, Input, Node};
+use crate::types::{Declared, Field, FieldNames, Kind};
 use crate::value::{Decimal, Operator, Spelling, Value};
 
 /// Given an unconnected lookup's name and its arguments' fields, gives the number to call it by and what it returns.
@@ -20,17 +25,20 @@ pub struct Scope<'a> {
     pub fields: &'a [Field],
     pub names: &'a FieldNames,
     pub timezone: Option<Tz>,
+    /// What `CURRENT_TIMESTAMP` is.
+    pub now: SystemTime,
     pub lookups: Option<Callable<'a>>,
 }
 
 impl Scope<'_> {
     /// `what` names the expression in messages.
     pub fn compile(self, text: &str, what: &str) -> Result<Expression> {
-        let mut compiler = Compiler { scope: self, inputs: Vec::new(), depth: 0 };
+        let mut compiler = Compiler { scope: self, inputs: Vec::new(), times_read: Vec::new(), depth: 0 };
         let root =
             parse(text).and_then(|parsed| compiler.node(&parsed)).map_err(|error| error.at(format!("in {what}")))?;
         let field = compiler.written_field(&root);
-        Ok(Expression { root: root.node, inputs: compiler.inputs, timezone: compiler.scope.timezone, field })
+        let Compiler { scope, inputs, times_read, .. } = compiler;
+        Ok(Expression { root: root.node, inputs, timezone: scope.timezone, field, times_read })
     }
 }
 
@@ -39,11 +47,17 @@ struct Typed {
     node: Node,
     /// `None` for a bare NULL, which suits any.
     field: Option<Field>,
+    /// Whether it is a length of time, in seconds.
+    is_duration: bool,
 }
 
 impl Typed {
+    fn with_field(node: Node, field: Option<Field>) -> Self {
+        Self { node, field, is_duration: false }
+    }
+
     fn new(node: Node, kind: Kind) -> Self {
-        Self { node, field: Some(field_of(kind)) }
+        Self::with_field(node, Some(field_of(kind)))
     }
 
     fn constant(value: Value<'static>) -> Self {
@@ -85,7 +99,7 @@ fn reads_a_column(node: &Node) -> bool {
 fn literal(value: &ast::Value) -> Result<Typed> {
     let unsupported = || usage!("{value} is not supported");
     Ok(Typed::constant(match value {
-        ast::Value::Null => return Ok(Typed { node: Node::Constant(Value::Null), field: None }),
+        ast::Value::Null => return Ok(Typed::with_field(Node::Constant(Value::Null), None)),
         ast::Value::Boolean(value) => Value::Bool(*value),
         ast::Value::SingleQuotedString(text) => Value::text(text.clone()),
         ast::Value::Number(digits, _) => match digits.parse() {
@@ -99,7 +113,7 @@ fn literal(value: &ast::Value) -> Result<Typed> {
 fn cast(operand: Typed, data_type: &ast::DataType) -> Result<Typed> {
     let to = cast_type(data_type)?;
     let field = Some(field_of_declared(&to));
-    Ok(Typed { node: Node::Apply(Function::Cast(to), vec![operand.node]), field })
+    Ok(Typed::with_field(Node::Apply(Function::Cast(to), vec![operand.node]), field))
 }
 
 /// A quoted number, or a quoted date or timestamp in ISO 8601, as that value.
@@ -123,6 +137,7 @@ fn kind_of_result(operation: Arithmetic, operands: &[Typed]) -> Kind {
 struct Compiler<'a> {
     scope: Scope<'a>,
     inputs: Vec<Input>,
+    times_read: Vec<String>,
     depth: usize,
 }
 
@@ -160,7 +175,38 @@ impl Compiler<'_> {
     fn column(&mut self, name: &str) -> Result<Typed> {
         let column = self.scope.names.find(name)?;
         let field = &self.scope.fields[column];
-        Ok(Typed { field: Some(evaluated(field)), node: self.input(column, field.kind()) })
+        Ok(Typed::with_field(self.input(column, field.kind()), Some(evaluated(field))))
+    }
+
+    /// A column with dots in its name, or else a member of a struct or of a JSON document.
+    fn path(&mut self, parts: &[&str]) -> Result<Typed> {
+        let names = self.scope.names;
+        let len = (1..=parts.len()).rev().find(|&len| names.has(&parts[..len].join("."))).unwrap_or(parts.len());
+        let (name, path) = (parts[..len].join("."), &parts[len..]);
+        if path.is_empty() {
+            return self.column(&name);
+        }
+        let column = names.find(&name)?;
+        let mut field = self.scope.fields[column].clone();
+        for member in path {
+            field = match field.value_type() {
+                DataType::Struct(members) if field.metadata.is_empty() || members.find(member).is_some() => {
+                    let missing = || usage!("the struct {name:?} has no member {member:?}");
+                    Field::native(members.find(member).ok_or_else(missing)?.1)
+                }
+                _ if field.kind() == Kind::Text => Field::text(""),
+                _ => return Err(usage!("{} is no struct and no JSON, so it has no member {member:?}", field.name)),
+            };
+        }
+        let member = Function::Member(path.iter().map(ToString::to_string).collect());
+        let text = Node::Apply(member, vec![self.input(column, Kind::Text)]);
+        Ok(match field.kind() {
+            Kind::Text | Kind::Binary => Typed::new(text, Kind::Text),
+            Kind::Float32 => {
+                Typed::new(Node::Apply(Function::Cast(Declared::new(Kind::Float)), vec![text]), Kind::Float)
+            }
+            kind => Typed::new(Node::Apply(Function::Cast(Declared::new(kind)), vec![text]), kind),
+        })
     }
 
     /// Has a bare text column read as the kind that it will meet, so that a bad value gets that column's hints.
@@ -213,6 +259,14 @@ impl Compiler<'_> {
             _ => matches!(function, Function::Between),
         };
         let mut operands = self.nodes(operands)?;
+        if operands.iter().any(|own| own.is_duration)
+            && operands.iter().any(|own| !own.is_duration && own.field.is_some())
+        {
+            return Err(usage!(
+                "{text} compares a length of time with something else; write both as intervals, or both as numbers, \
+                 as EXTRACT(EPOCH FROM ...) gives seconds and the difference of two dates gives days"
+            ));
+        }
         self.prepare_comparison(&mut operands, wants_order, text)?;
         Ok(Typed::test(function, operands, is_negated))
     }
@@ -220,9 +274,9 @@ impl Compiler<'_> {
     fn translate(&mut self, expression: &Expr) -> Result<Typed> {
         match expression {
             Expr::Identifier(name) => self.column(&name.value),
-            Expr::CompoundIdentifier(parts) => {
-                self.column(&parts.iter().map(|part| &part.value[..]).collect::<Vec<_>>().join("."))
-            }
+            Expr::CompoundIdentifier(parts) => self.path(&Vec::from_iter(parts.iter().map(|part| part.value.as_str()))),
+            Expr::Interval(interval) => self.interval(interval),
+            Expr::Extract { field, expr, .. } => self.extract(field.to_string().trim_matches('\''), expr),
             Expr::Value(value) => literal(&value.value),
             Expr::TypedString(typed) => cast(literal(&typed.value.value)?, &typed.data_type),
             Expr::Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, .. } => {
@@ -316,12 +370,13 @@ impl Compiler<'_> {
     fn case<'e>(&mut self, tests: Vec<Typed>, results: impl IntoIterator<Item = &'e Expr>) -> Result<Typed> {
         let results = self.nodes(results)?;
         let field = unified(results.iter().map(|result| result.field.clone()));
+        let is_duration = results.iter().any(|result| result.is_duration);
         let mut results = results.into_iter().map(|result| result.node);
         let branches =
             tests.into_iter().zip(&mut results).map(|(test, result)| Branch { condition: test.node, result });
         let branches = branches.collect();
         let otherwise = results.next().unwrap_or(Node::Constant(Value::Null)).into();
-        Ok(Typed { node: Node::Case { branches, otherwise }, field })
+        Ok(Typed { node: Node::Case { branches, otherwise }, field, is_duration })
     }
 
     fn arithmetic(&mut self, operation: Arithmetic, mut operands: Vec<Typed>) -> Typed {
@@ -332,13 +387,15 @@ impl Compiler<'_> {
             }
         }
         let kind = kind_of_result(operation, &operands);
-        Typed::applying(Function::Calculate(operation), operands, kind)
+        let is_ratio = operation == Arithmetic::Divide && operands[1].is_duration;
+        let is_duration = operands.iter().any(|operand| operand.is_duration) && !is_ratio;
+        Typed { is_duration, ..Typed::applying(Function::Calculate(operation), operands, kind) }
     }
 
     fn binary(&mut self, left: &Expr, operator: &Binary, right: &Expr, text: &Expr) -> Result<Typed> {
         let operation = match operator {
-            Binary::Plus => Arithmetic::Add,
-            Binary::Minus => Arithmetic::Subtract,
+            Binary::Plus => return self.sum(left, Arithmetic::Add, right),
+            Binary::Minus => return self.sum(left, Arithmetic::Subtract, right),
             Binary::Multiply => Arithmetic::Multiply,
             Binary::Divide => Arithmetic::Divide,
             Binary::Modulo => Arithmetic::Remainder,
@@ -379,11 +436,25 @@ impl Compiler<'_> {
             ("COALESCE" | "IFNULL", 1..) => {
                 let choices = self.nodes(arguments)?;
                 let field = unified(choices.iter().map(|choice| choice.field.clone()));
-                return Ok(Typed {
-                    node: Node::Coalesce(choices.into_iter().map(|choice| choice.node).collect()),
-                    field,
-                });
+                let is_duration = choices.iter().any(|choice| choice.is_duration);
+                let node = Node::Coalesce(choices.into_iter().map(|choice| choice.node).collect());
+                return Ok(Typed { node, field, is_duration });
             }
+            ("NULLIF", 2) => {
+                let is_equal = self.binary(arguments[0], &Binary::Eq, arguments[1], arguments[0])?;
+                let value = self.node(arguments[0])?;
+                return Ok(Typed { node: Node::Apply(Function::NullIf, vec![value.node, is_equal.node]), ..value });
+            }
+            ("ROUND", 1 | 2) => return self.of_number(Function::Round, arguments),
+            ("ABS", 1) => return self.of_number(Function::Absolute, arguments),
+            ("DATE_TRUNC", 2) => return self.truncate(arguments[0], arguments[1]),
+            ("CURRENT_DATE", 0) => return Ok(self.current(Kind::Date)),
+            ("CURRENT_TIMESTAMP", 0) => return Ok(self.current(Kind::Timestamp)),
+            ("REPLACE", 3) => (Function::Replace, Kind::Text),
+            ("LPAD", 2 | 3) => (Function::Pad { at_start: true }, Kind::Text),
+            ("RPAD", 2 | 3) => (Function::Pad { at_start: false }, Kind::Text),
+            ("SPLIT_PART", 3) => (Function::SplitPart, Kind::Text),
+            ("MD5", 1) => (Function::Md5, Kind::Text),
             ("UPPER", 1) => (Function::Upper, Kind::Text),
             ("LOWER", 1) => (Function::Lower, Kind::Text),
             ("LENGTH", 1) => (Function::Length, Kind::Int),
@@ -393,6 +464,14 @@ impl Compiler<'_> {
             (_, count) => return Err(usage!("there is no function {name} of {count} arguments")),
         };
         Ok(Typed::applying(own, self.nodes(arguments)?, kind))
+    }
+
+    /// A function that gives the sort of number that its first operand is.
+    fn of_number(&mut self, function: Function, arguments: Vec<&Expr>) -> Result<Typed> {
+        let mut operands = self.nodes(arguments)?;
+        self.read_as(&mut operands[0], Kind::Decimal);
+        let kind = operands[0].kind().filter(|kind| kind.is_number()).unwrap_or(Kind::Decimal);
+        Ok(Typed { is_duration: operands[0].is_duration, ..Typed::applying(function, operands, kind) })
     }
 
     fn call(&mut self, name: &str, arguments: Vec<&Expr>, column: Option<&str>) -> Result<Typed> {
@@ -414,6 +493,6 @@ impl Compiler<'_> {
             reading: Reading::of(&returned[column]).into(),
             arguments: arguments.into_iter().map(|argument| argument.node).collect(),
         };
-        Ok(Typed { node, field: Some(evaluated(&returned[column])) })
+        Ok(Typed::with_field(node, Some(evaluated(&returned[column]))))
     }
 }
