@@ -55,6 +55,17 @@ fn a_kill_at_a_random_moment_is_made_good_by_the_same_command() {
 
 /// Kills `command` at each call in turn of each system call that a commit makes, and runs it again.
 pub fn at_every_step(scratch: &Scratch, reset: impl Fn(), command: &str, state: impl Fn() -> String) {
+    at_every_step_with(scratch, reset, command, || {}, state);
+}
+
+/// The same, with a look at what each kill leaves.
+pub fn at_every_step_with(
+    scratch: &Scratch,
+    reset: impl Fn(),
+    command: &str,
+    look: impl Fn(),
+    state: impl Fn() -> String,
+) {
     reset();
     scratch.run(command).ok();
     let (expected, mut kills) = (state(), 0);
@@ -71,6 +82,7 @@ pub fn at_every_step(scratch: &Scratch, reset: impl Fn(), command: &str, state: 
                 break;
             }
             kills += 1;
+            look();
             scratch.run(command).ok();
             assert_eq!(state(), expected, "killed at {call} {nth}");
         }

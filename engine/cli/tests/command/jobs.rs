@@ -79,3 +79,50 @@ fn expressions_agree_with_sqlite() {
         );
     }
 }
+
+#[test]
+fn functions_of_text_numbers_and_time_agree_with_postgres() {
+    let Some(database) = crate::database::Database::postgres("functions") else { return };
+    database.execute(
+        "CREATE TABLE t (n int, s text, x numeric, d date, a timestamp, b timestamp);
+         INSERT INTO t SELECT n, (ARRAY['a,b,,c', 'Zürich', 'x', NULL, 'a,a'])[1 + n % 5], (n * 37 % 2001 - 1000) / 8.0,
+           DATE '1969-12-20' + n * n % 20011, TIMESTAMP '1968-01-31 23:59:59.25' + n * n * INTERVAL '1357.125 minutes',
+           TIMESTAMP '2024-02-29 12:00' + n * INTERVAL '7 hours' FROM generate_series(1, 400) n",
+    );
+    let mut expressions: Vec<String> = [
+        "NULLIF(s, 'x')",
+        "REPLACE(s, 'a', 'ü,')",
+        "ROUND(x)",
+        "ROUND(x, 2)",
+        "ROUND(x, -1)",
+        "ABS(x)",
+        "LPAD(s, 4, 'ab')",
+        "RPAD(s, 8, '.')",
+        "SPLIT_PART(s, ',', 2) || '.'",
+        "SPLIT_PART(s, ',', -1)",
+        "MD5(s)",
+        "a + INTERVAL '1 month'",
+        "a - INTERVAL '1 year 2 days 3 hours'",
+        "d + INTERVAL '36 hours'",
+        "CAST(d - INTERVAL '13 months' AS date)",
+        "EXTRACT(EPOCH FROM b - a)",
+        "b - a > INTERVAL '100 days'",
+    ]
+    .map(String::from)
+    .into();
+    let units = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
+    expressions.extend(units.map(|unit| format!("DATE_TRUNC('{unit}', a)")));
+    let parts = units.into_iter().chain(["dow", "isodow", "doy", "isoyear", "epoch"]);
+    expressions.extend(parts.map(|part| format!("EXTRACT({part} FROM a)")));
+    for expression in expressions {
+        database
+            .execute(&format!("DROP TABLE IF EXISTS o; CREATE TABLE o AS SELECT *, {expression} AS v FROM t LIMIT 0"));
+        let url = &database.url;
+        let job = format!("source = '{url}'\nsource-table = 't'\noutput = '{url}'\noutput-table = 'o'");
+        database.scratch.write("job.toml", format!("{job}\n[[column]]\nname = 'v'\nvalue = \"{expression}\""));
+        database.scratch.run("run job.toml").says(0, &["400 out"]);
+        let differing =
+            database.rows(&format!("SELECT *, {expression} FROM o WHERE v IS DISTINCT FROM ({expression}) LIMIT 3"));
+        assert_eq!(differing, "", "{expression}");
+    }
+}
