@@ -79,7 +79,12 @@ fn list() -> Result<String> {
 fn execute(command: Command) -> Result<u8> {
     let text = match command {
         Command::List => list()?,
-        Command::Run(options) => run::run(&options).and_then(|()| report::write(&options.out))?,
+        Command::Run(options) => {
+            run::run(&options)?;
+            let verdicts = report::write(&options.out)?;
+            run::check_any_trial_worked(&options.out)?;
+            verdicts
+        }
         Command::Report { dir } => report::write(&dir)?,
         Command::Compare { first, second } => report::compare(&first, &second)?,
         Command::Advise(options) => advise::advise(&options)?,

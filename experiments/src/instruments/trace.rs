@@ -102,12 +102,23 @@ pub fn export(options: &Export) -> Result<String> {
     ensure!(lookups == 1 && !has_upsert, "a trace is of one cache, so the job must have one lookup and no upsert");
     let observer = lookaside::Observer { report_path: Some(options.out.clone()), ..Default::default() };
     let recording = Recording::attach(&mut job.tuning);
-    let store = job.stream_observed(&observer, |_| Ok(()))?.lookups[0].store;
+    let stats = job.stream_observed(&observer, |_| Ok(()))?;
+    let store = stats.lookups[0].store;
     let trace = recording.take();
     ensure!(!trace.is_empty(), "the job used no page of a data cache");
     write_trace(&options.out, &trace).with_context(|| format!("cannot write {}", options.out.display()))?;
     let frames = store.data.capacity_bytes as usize / store.page_size;
-    Ok(format!("{} references; the engine read {} pages, with a pool of {frames}\n", trace.len(), store.data.misses))
+    let caveat = match stats.settings.threads {
+        1 => "",
+        _ => {
+            "The order depends on how the threads ran. For a trace that replays exactly, set threads = 1 in the job.\n"
+        }
+    };
+    Ok(format!(
+        "{} references; the engine read {} pages, with a pool of {frames}\n{caveat}",
+        trace.len(),
+        store.data.misses
+    ))
 }
 
 pub fn replay(options: &Replay) -> Result<String> {

@@ -19,6 +19,12 @@ const FIXED: &str = "seconds build_seconds probe_seconds cpu_seconds peak_rss_by
     writer_r/s writer_w/s writer_wkB/s writer_w_await writer_%util iowait_seconds io_pressure_seconds \
     vmstat_pgpgin vmstat_pgpgout vmstat_pswpin vmstat_pswpout vmstat_pgmajfault vmstat_context_switches miss_ratio";
 
+impl Measured {
+    pub fn missed_its_pools(&self) -> bool {
+        self.flag.contains("pool_obtained_bytes")
+    }
+}
+
 pub const PERCENTILES: [(&str, f64); 3] = [("p50", 50.0), ("p99", 99.0), ("p999", 99.9)];
 
 /// The columns of trials.csv that hold numbers.
@@ -55,6 +61,22 @@ pub fn add_rates(figures: &mut Figures) {
         }
     }
 }
+
+/// The names that a trial's obtained settings may have.
+pub const SETTINGS: [&str; 12] = [
+    "threads",
+    "store",
+    "probe",
+    "mode",
+    "build",
+    "eviction",
+    "page-size",
+    "io",
+    "ring",
+    "queue-depth",
+    "page-cache",
+    "device",
+];
 
 fn obtained(stats: &Stats) -> Obtained {
     let mut obtained = Obtained::new();

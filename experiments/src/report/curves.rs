@@ -16,6 +16,17 @@ fn log_range(values: impl Iterator<Item = f64> + Clone, margin: f64) -> Range<f6
     low / margin..positive.fold(low, f64::max) * margin
 }
 
+/// Round numbers in a range, as close together as leaves at most six.
+fn ticks(range: &Range<f64>) -> Vec<f64> {
+    let decades = range.start.log10().floor() as i32..=range.end.log10().ceil() as i32;
+    let with = |digits: &[f64]| -> Vec<f64> {
+        let all = decades.clone().flat_map(|decade| digits.iter().map(move |digit| digit * 10f64.powi(decade)));
+        all.filter(|tick| range.contains(tick)).collect()
+    };
+    let choices: [&[f64]; 3] = [&[1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 7.0], &[1.0, 2.0, 5.0], &[1.0, 3.0]];
+    choices.into_iter().map(with).find(|ticks| ticks.len() <= 6).unwrap_or_else(|| with(&[1.0]))
+}
+
 /// Draws the first `lines` of each stop's values, with their intervals. Crossings are shaded.
 fn panel(area: &DrawingArea<SVGBackend, Shift>, curve: &Curve, axis: &str, lines: usize) -> Result<()> {
     let values = curve.stops.iter().flat_map(|stop| stop.values.iter().take(lines).flatten());
@@ -28,14 +39,20 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, curve: &Curve, axis: &str, lines
         .margin(8)
         .x_label_area_size(36)
         .y_label_area_size(56)
-        .build_cartesian_2d(width.log_scale(), height.clone().log_scale())?;
+        .build_cartesian_2d(
+            width.clone().log_scale().with_key_points(ticks(&width)),
+            height.clone().log_scale().with_key_points(ticks(&height)),
+        )?;
     chart
         .configure_mesh()
         .max_light_lines(0)
         .bold_line_style(BLACK.mix(0.08))
         .x_label_formatter(&|at| compact(*at))
         .y_label_formatter(&|at| compact(*at))
-        .x_desc(curve.factor.clone().unwrap_or_default())
+        .x_desc(
+            curve.factor.clone().unwrap_or_default()
+                + if curve.crossings.is_empty() { "" } else { " (the claim turns in the shade)" },
+        )
         .y_desc(axis)
         .label_style(SMALL_FONT)
         .draw()?;

@@ -49,7 +49,7 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, intervals: &[Interval], names: &
         chart.draw_series(LineSeries::new(own.flatten(), colour.stroke_width(3 - 2 * place as u32)))?;
         let (left, above) = area.get_base_pixel();
         area.draw_text(
-            name,
+            &format!("{name}{}", if name.ends_with("await") { ", ms" } else { "" }),
             &TextStyle::from(SMALL_FONT).color(&colour),
             (right - left + 10, upper - above + 8 + 18 * place),
         )?;

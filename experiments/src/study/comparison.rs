@@ -124,7 +124,7 @@ impl Comparison<'_> {
             {
                 return Some(format!("an emulated disk is compared only with one of its kind ({a} against {b})"));
             }
-            for figures in pair.iter().filter(|own| own.flag.contains("pool_obtained_bytes")).map(|own| &own.figures) {
+            for figures in pair.iter().filter(|own| own.missed_its_pools()).map(|own| &own.figures) {
                 if let [Some(obtained), Some(asked)] =
                     ["pool_obtained_bytes", "pool_asked_bytes"].map(|name| figures.get(name))
                 {

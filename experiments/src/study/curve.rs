@@ -42,7 +42,7 @@ pub struct Crossing {
     pub tries: Vec<Try>,
 }
 
-/// A prediction, at a size that the sweep did not visit and on other tables.
+/// A prediction, at a size that the sweep did not visit. Tables that are generated are new ones.
 #[derive(Clone, Serialize)]
 pub struct Try {
     pub at: f64,
@@ -64,7 +64,10 @@ impl Curve {
         let device = arms.iter().find_map(|arm| evidence.device_of(arm)).unwrap_or_default();
         let mut levels = line.levels.clone();
         levels.retain(|name, _| name != "device" || device.is_empty());
-        let parts = [&line.engine, &label(&levels), device];
+        let missed_pools =
+            arms.iter().flat_map(|arm| evidence.of(arm)).any(|(_, measured)| measured.missed_its_pools());
+        let remark = if missed_pools { "not always with the pools asked for" } else { "" };
+        let parts = [&line.engine, &label(&levels), device, remark];
         Self {
             line: line.clone(),
             title: Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(", "),

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::grid::{Grid, Levels};
+use crate::measure::responses::SETTINGS;
 use crate::workload::{Factors, Workload, label};
 
 static BUILT_IN: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/studies");
@@ -142,11 +143,27 @@ impl Claim {
             let factors: BTreeSet<_> = self.a.keys().chain(b.keys()).filter(differs).collect();
             ensure!(factors.len() <= 1, "the arms differ in {factors:?}; keep one, or name the others in also-differs");
         }
+        let is_factor = |name: &String| self.a.contains_key(name) || self.b.iter().any(|b| b.contains_key(name));
+        if let Some(name) = self.also_differs.iter().find(|name| !is_factor(name) && !SETTINGS.contains(&name.as_str()))
+        {
+            bail!("also-differs names {name:?}, which is no factor of the arms and none of {}", SETTINGS.join(", "));
+        }
         self.grid().check()
     }
 }
 
 impl Experiment {
+    /// A control may be a claim of a built-in experiment too.
+    fn check_controls(self) -> Result<Self> {
+        let built_in = Self::built_in()?;
+        let ids: HashSet<_> =
+            built_in.iter().chain([&self]).flat_map(|own| &own.claims).map(|claim| &claim.id).collect();
+        if let Some(control) = self.claims.iter().flat_map(|claim| &claim.control).find(|id| !ids.contains(id)) {
+            bail!("the control {control:?} is no claim of this file or of a built-in experiment");
+        }
+        Ok(self)
+    }
+
     fn parse(name: &str, text: &str) -> Result<Self> {
         let experiment = Self { name: name.into(), ..toml::from_str(text)? };
         let claims = experiment.claims.iter().map(|claim| (&claim.id, claim.check()));
@@ -189,6 +206,7 @@ impl Experiment {
         let text = std::fs::read_to_string(name)
             .with_context(|| format!("{name} is neither an experiment (see `lookaside-lab list`) nor a file"))?;
         Self::parse(&Path::new(name).file_stem().unwrap_or_default().to_string_lossy(), &text)
+            .and_then(Self::check_controls)
             .with_context(|| format!("in {name}"))
     }
 

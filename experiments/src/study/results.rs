@@ -40,6 +40,9 @@ pub struct Manifest {
     pub experiments: Vec<Experiment>,
     /// By experiment and arm: what it would take to run an arm that was left out.
     pub lacking: BTreeMap<String, BTreeMap<String, String>>,
+    /// By experiment: the sizes and times of the user's own tables, which must not change while it is run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_tables: BTreeMap<String, Vec<String>>,
     /// By experiment.
     #[serde(default)]
     pub follow_ups: BTreeMap<String, Vec<FollowUp>>,
@@ -131,7 +134,9 @@ pub fn read_trials(dir: &Path) -> Result<Vec<Trial>> {
         for line in whole_lines(&dir.join("records.jsonl"))?.lines() {
             let record: Record = serde_json::from_str(line)?;
             let is_its = |trial: &&mut Trial| {
-                trial.round == record.round && trial.arm == record.arm && trial.experiment == record.experiment
+                let is_same =
+                    trial.round == record.round && trial.arm == record.arm && trial.experiment == record.experiment;
+                is_same && trial.error.is_empty()
             };
             if let Some(trial) = trials.iter_mut().find(is_its) {
                 trial.measured.read_latencies = record.read_latency_ns;

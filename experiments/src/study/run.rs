@@ -1,12 +1,13 @@
 //! Starting a run, or going on with one.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::experiment::{Experiment, QUICK};
-use super::results::{FORMAT, Manifest, TrialLog};
+use super::results::{FORMAT, Manifest, TrialLog, read_trials};
 use super::schedule::Runner;
 use crate::measure::Bench;
 use crate::measure::devices::{Character, Disks, emulated_kind};
@@ -104,6 +105,33 @@ fn check_space(experiments: &[(Experiment, u64)], dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// What must be the same for a run to go on.
+fn conditions(own: &Manifest) -> [(&'static str, serde_json::Value); 10] {
+    [
+        ("format", own.format.into()),
+        ("commit", own.commit.clone().into()),
+        ("--seed", own.seed.into()),
+        ("--profile", own.profile.clone().into()),
+        ("--rounds", own.rounds.into()),
+        ("--narrowings", own.narrowings.into()),
+        ("--predictions", own.predictions.into()),
+        ("kernel", own.machine["kernel"].clone()),
+        ("processor", own.machine["cpu"].clone()),
+        ("disk", own.machine["device"].clone()),
+    ]
+}
+
+/// The size and time of each of the user's own tables.
+fn own_tables(experiment: &Experiment) -> Result<Vec<String>> {
+    let mut paths = BTreeSet::new();
+    for arm in experiment.arms() {
+        let workload = experiment.workload(&arm)?;
+        paths.extend(workload.source.into_iter().chain(workload.table));
+    }
+    let files = paths.iter().filter_map(|path| std::fs::metadata(path).ok());
+    Ok(files.map(|file| format!("{} bytes at {}.{:09}", file.len(), file.mtime(), file.mtime_nsec())).collect())
+}
+
 /// The manifest of an earlier run with these experiments added, or a new one.
 fn manifest(options: &Options, experiments: &[(Experiment, u64)], dir: &Path) -> Result<Manifest> {
     let is_full = options.profile == "full";
@@ -120,30 +148,15 @@ fn manifest(options: &Options, experiments: &[(Experiment, u64)], dir: &Path) ->
         devices: Vec::new(),
         experiments: Vec::new(),
         lacking: Default::default(),
+        own_tables: Default::default(),
         follow_ups: Default::default(),
     };
     if options.out.join("manifest.json").exists() {
         let earlier = Manifest::read(&options.out)?;
-        let conditions = |own: &Manifest| {
-            let [kernel, cpu, device] = ["kernel", "cpu", "device"].map(|name| &own.machine[name]);
-            serde_json::json!([
-                own.format,
-                own.commit,
-                own.seed,
-                own.profile,
-                own.rounds,
-                own.narrowings,
-                own.predictions,
-                kernel,
-                cpu,
-                device
-            ])
-        };
-        ensure!(
-            conditions(&earlier) == conditions(&manifest),
-            "{} holds a run with another commit, seed, profile or machine; choose another --out",
-            options.out.display()
-        );
+        let differing = conditions(&earlier).into_iter().zip(conditions(&manifest)).find(|(old, new)| old != new);
+        if let Some(((name, old), (_, new))) = differing {
+            bail!("{} holds a run whose {name} is {old}, and not {new}; choose another --out", options.out.display());
+        }
         manifest = earlier;
     }
     for (experiment, _) in experiments {
@@ -159,6 +172,15 @@ fn manifest(options: &Options, experiments: &[(Experiment, u64)], dir: &Path) ->
                 experiment.name
             ),
             None => manifest.experiments.push(recorded),
+        }
+        let tables = own_tables(experiment)?;
+        if !tables.is_empty() {
+            let is_unchanged = *manifest.own_tables.entry(experiment.name.clone()).or_insert(tables.clone()) == tables;
+            ensure!(
+                is_unchanged,
+                "a table of {} has changed since it was begun; choose another --out",
+                experiment.name
+            );
         }
     }
     Ok(manifest)
@@ -223,11 +245,20 @@ pub fn run(options: &Options) -> Result<()> {
     if manifest.devices.is_empty() {
         manifest.devices = devices;
     } else if labels(&manifest.devices) != labels(&devices) {
-        return Err(
-            anyhow!("{} holds a run on other disks; choose another --out", options.out.display()).context(WrongCommand)
-        );
+        let (out, disks) = (options.out.display(), labels(&manifest.devices).join(", "));
+        let remedy = "go on with the same --cache-disk and scripts/emulate, or choose another --out";
+        return Err(anyhow!("{out} holds a run on other disks ({disks}); {remedy}").context(WrongCommand));
     }
     let bench = Bench::new(disks, options.seed, options.postgres.clone());
     let mut runner = Runner { out: &options.out, manifest, bench, log };
     experiments.iter().try_for_each(|(experiment, most_table_bytes)| runner.run(experiment, *most_table_bytes))
+}
+
+/// A run in which nothing could be measured has failed.
+pub fn check_any_trial_worked(out: &Path) -> Result<()> {
+    let trials = read_trials(out)?;
+    match trials.last() {
+        Some(last) if trials.iter().all(|trial| !trial.error.is_empty()) => bail!("every trial failed: {}", last.error),
+        _ => Ok(()),
+    }
 }

@@ -106,7 +106,9 @@ impl Runner<'_> {
         rounds: usize,
     ) -> Result<Vec<(Trial, Workload)>> {
         let earlier = read_trials(self.out)?.into_iter().filter(|trial| trial.experiment == experiment.name);
-        let mut taken: HashSet<_> = earlier.map(|trial| (trial.arm, trial.round)).collect();
+        // A trial that failed is tried again, since its cause may have been mended.
+        let mut taken: HashSet<_> =
+            earlier.filter(|trial| trial.error.is_empty()).map(|trial| (trial.arm, trial.round)).collect();
         let (mut arms, mut random) = (arms, Rng::with_seed(self.manifest.seed));
         let mut trials = Vec::new();
         for round in 1..=rounds {

@@ -7,7 +7,7 @@ mod job;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 pub use factors::{Factors, label, level_number};
 pub use job::{Memory, Setting, Tables};
 use serde::Deserialize;
@@ -38,6 +38,22 @@ levels! {
     /// Something other than a plain lookup.
     Scenario { Lookup, SqlJoin, SortSource, Restart, Fio }
 }
+
+const GENERATOR_FACTORS: [&str; 13] = [
+    "lookup-rows",
+    "source-rows",
+    "source-share",
+    "order",
+    "source-order",
+    "skew",
+    "zipf-exponent",
+    "hot-set-moves",
+    "miss-share",
+    "rows-per-key",
+    "columns",
+    "returned",
+    "width",
+];
 
 /// docs/experiments.md explains each factor.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -114,6 +130,11 @@ impl Workload {
             processes = 1
             lookups = 1
         };
+        if factors.contains_key("table")
+            && let Some(factor) = GENERATOR_FACTORS.iter().find(|&&factor| factors.contains_key(factor))
+        {
+            bail!("{factor} shapes generated tables, and would do nothing to your own");
+        }
         all.extend(factors);
         let mut workload: Self = all.try_into()?;
         if let Some(share) = workload.source_share {
@@ -136,6 +157,10 @@ impl Workload {
             self.index_share.is_none_or(|share| (0.0..1.0).contains(&share)),
             "index-share must be from 0 to below 1"
         );
+        ensure!(
+            [self.miss_share, self.selectivity, self.qualifying].iter().all(|share| (0.0..=1.0).contains(share)),
+            "miss-share, selectivity and qualifying must be from 0 to 1"
+        );
         ensure!(self.source.is_some() == self.table.is_some(), "source and table go together");
         ensure!(!self.trace || (self.lookups == 1 && self.saved != Saved::No), "trace needs one saved cache");
         let is_plain = self.source.is_none() && self.processes == 1;
@@ -150,7 +175,12 @@ impl Workload {
     pub fn example_job(&self, cache_dir: &Path) -> Result<lookaside::Job> {
         let tables = Tables { source: "s".into(), lookup: "t".into(), ..Tables::default() };
         let job = self.job(&Setting { tables: &tables, cache_dir, cache_name: "c", memory: None });
-        Ok(lookaside::Job::from_toml(&job.to_string(), Path::new("the job made from the factors"))?)
+        lookaside::Job::from_toml(&job.to_string(), Path::new("job")).map_err(|error| {
+            // The message starts with a line of the job, which the user has never seen.
+            let message = error.to_string();
+            let problem = message.split_once(": ").map_or(&message[..], |(_, problem)| problem);
+            anyhow!("a factor that docs/experiments.md does not list is taken for an option of the engine: {problem}")
+        })
     }
 
     /// About how large the table is.

@@ -88,3 +88,20 @@ fn a_trial_keeps_its_series_and_its_histogram() {
     }
     assert!((in_series / reads - 1.0).abs() < 0.02, "{in_series} {reads}");
 }
+
+#[test]
+fn a_run_on_own_tables_tries_failed_trials_again_and_never_mixes_two_states_of_them() {
+    let scratch = scratch();
+    let experiment = "question = 'q'\n[workload]\nsource = 's.csv'\ntable = 't.csv'\non = 'k'\n\
+        [[curve]]\nid = 'a'\ntext = 't'\nresponses = ['rows']";
+    std::fs::write(scratch.path().join("e.toml"), experiment).unwrap();
+    let attempt = |before: &str| {
+        shell(scratch.path(), &format!("{before}; $LAB run e.toml --out r --rounds 1 2>&1 || echo exit $?"))
+    };
+    let failed = attempt("true");
+    assert!(failed.contains("every trial failed") && failed.contains("exit 1"), "{failed}");
+    assert!(!attempt("printf 'k,v\\n1,a\\n' | tee s.csv > t.csv").contains("exit"));
+    assert_eq!(trials(scratch.path())[1]["rows"], "1");
+    assert!(attempt("echo 2,b >> s.csv").contains("a table of e has changed"));
+    assert!(attempt("sed -i 's/^on =/width = 8\\non =/' e.toml").contains("width shapes generated tables"));
+}
