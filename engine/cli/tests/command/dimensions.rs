@@ -18,7 +18,7 @@ fn a_target_keeps_its_own_end_flags_and_defaults() {
         let upsert = format!(
             "upsert s.csv {HISTORY} --valid-from since --valid-to until --current-flag now --target DB --target-table t"
         );
-        database.run(&upsert).says(1, &["line 2", "--open-end"]);
+        database.run(&upsert).says(2, &["9999-12-31", "--open-end"]);
         database.run(&format!("{upsert} --open-end 9999-12-31")).says(0, &["1 new version"]);
         assert_eq!(
             database.rows("SELECT sk || '', name, city, since || '', until || '', now, loaded_by FROM t ORDER BY sk"),
@@ -136,6 +136,7 @@ fn replaced_rows_go_in_the_same_transaction() {
         load("tue,b\ntue,c\n", "--replace-where \"day = 'tue'\"").ok();
         assert_eq!(facts(), "mon|a\ntue|b\ntue|c\n");
         load("tue,d\nwed,a\n", "--replace-where \"day = 'tue'\"").says(1, &["1 of the 2 new rows", "--replace-where"]);
+        assert!(load("tue,d\n", "--replace-where \"\\\"dya\\\" >= 'a'\"").err.contains("dya"));
         load("tue,d\n", "--output-mode replace --on-miss fail").says(1, &[]);
         assert_eq!(facts(), "mon|a\ntue|b\ntue|c\n");
         load("", "--replace-where \"day = 'tue'\"").ok();
@@ -143,4 +144,19 @@ fn replaced_rows_go_in_the_same_transaction() {
         load("wed,a\n", "--output-mode replace").ok();
         assert_eq!(facts(), "wed|a\n");
     }
+}
+
+#[test]
+fn an_sqlite_table_keeps_its_spelling_of_times_and_flags() {
+    let database = Database::sqlite();
+    database.execute(
+        "CREATE TABLE t (sk integer PRIMARY KEY, id, name, city, valid_from datetime, valid_to datetime, gone char(1));
+         INSERT INTO t VALUES (1, '1', 'Ada', 'Oslo', '2026-01-01 00:00:00', NULL, NULL)",
+    );
+    database.scratch.write("s.csv", "id,name,city,day\n1,Ada,Rome,2026-01-02T10:00:00\n");
+    let upsert = format!("upsert s.csv {HISTORY} --type day=timestamp --deleted-flag gone --target DB --target-table t");
+    database.run(&upsert).ok();
+    assert_eq!(database.rows("SELECT coalesce(valid_to, valid_from || gone) FROM t"), "2026-01-02 10:00:00\n2026-01-02 10:00:00N\n");
+    database.scratch.write("s.csv", "id,name,city,day\n1,Ada,Bern,2026-01-03T10:00:00\n");
+    database.run(&upsert.replace("--history city", "")).says(2, &["\"city\"", "--history"]);
 }

@@ -122,7 +122,7 @@ impl Sweep<'_> {
                     next = Some(key.to_vec());
                     return Ok(false);
                 }
-                if self.is_live(row) {
+                if self.is_live(row)? {
                     live += 1;
                     // An inferred member is waiting for its first snapshot.
                     if !seen.has(key)? && !is_set(&self.columns.inferred_flag, row) {
@@ -139,11 +139,11 @@ impl Sweep<'_> {
         Ok(Absence { live_before_run: live.max(0) as u64, ..absence })
     }
 
-    fn is_live(&self, row: &[u8]) -> bool {
-        match &self.columns.timeline {
-            Some(timeline) => timeline.is_current(row),
+    fn is_live(&self, row: &[u8]) -> Result<bool> {
+        Ok(match &self.columns.timeline {
+            Some(timeline) => timeline.end_of(row, &self.columns.current_flag)?.is_none(),
             None => !is_set(&self.columns.deleted_flag, row),
-        }
+        })
     }
 
     /// `None` if it has a null that no source row could match.

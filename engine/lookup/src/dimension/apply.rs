@@ -1,5 +1,8 @@
 //! Taking each batch through a dynamic lookup, in its turn.
 
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::absent::{Absence, Sweep};
 use super::outcome::{Leaving, Outcome};
 use super::plain::Plain;
@@ -25,8 +28,11 @@ impl UpsertStep {
         context: &Context,
         emit: Emit,
     ) -> Result<()> {
-        let rows = self.columns.rows(batch, wanted, &context.origin)?;
+        let mut rows = self.columns.rows(batch, wanted, &context.origin)?;
         self.check_may_set_aside(&rows, &rows.source.bad, context)?;
+        if let Some(keyed) = self.keyed.as_ref().and_then(Weak::upgrade) {
+            rows.fetched = keyed.fetch_ahead(&self.columns, &rows, 2 * context.budget.found_bytes())?;
+        }
         part.turn.wait(part.gate)?;
         if let Some(journal) = &mut self.state.lock().journal {
             journal.push(&self.columns, &rows)?;
@@ -54,7 +60,7 @@ impl UpsertStep {
     pub(super) fn apply(&self, rows: &Rows, context: &Context, take: TakeRows) -> Result<()> {
         let total = rows.intents.len();
         let active: Vec<_> = (0..total).filter(|&row| rows.intents[row] != Intent::Nothing).collect();
-        self.state.lock().take_note_of(&self.columns, rows, &active)?;
+        self.state.lock().take_note_of(&self.columns, rows)?;
         let (mut waiting, mut first_row, mut most_rows) = (&active[..], 0, active.len());
         loop {
             let mut outcome = Outcome::new(&self.columns, self.options.old_values);
@@ -117,14 +123,15 @@ impl UpsertStep {
 
 impl State {
     /// Notes which keys the source has, and fetches those that the store may lack.
-    fn take_note_of(&mut self, columns: &super::Columns, rows: &Rows, active: &[usize]) -> Result<()> {
+    fn take_note_of(&mut self, columns: &super::Columns, rows: &Rows) -> Result<()> {
         let working = self.working.as_mut().expect("the step was opened");
         if let Some(seen) = &mut working.effects.seen {
             rows.keys.iter().filter(|key| !key.is_empty()).try_for_each(|key| seen.push(key, &[]))?;
             self.snapshot_time.observe(columns, rows);
         }
         if let Some(keyed) = &self.keyed {
-            self.stats.queries += keyed.fetch(columns, &mut working.store, rows, active)?;
+            keyed.fetch(columns, &mut working.store, rows, rows.fetched.as_ref())?;
+            self.stats.queries = keyed.queries.load(Relaxed);
         }
         Ok(())
     }

@@ -99,19 +99,43 @@ impl Folded {
 
 pub struct ChangeLog {
     pub records: Sorted,
+    pub by_sequence: Option<BySequence>,
+    identity: Vec<u8>,
     record: Vec<u8>,
+}
+
+/// For a target that is in the order of its surrogate keys, and whose old rows are therefore best changed in that order.
+#[derive(Clone, Copy)]
+pub struct BySequence {
+    pub column: usize,
+    /// Every row above this is new.
+    pub highest_before_run: i64,
+}
+
+impl BySequence {
+    fn of_old_row(self, stored: &[u8]) -> Option<i64> {
+        let number = str::from_utf8(row::cells(stored).nth(self.column)??).ok()?.parse().ok()?;
+        (number <= self.highest_before_run).then_some(number)
+    }
 }
 
 impl ChangeLog {
     pub fn new(records: Sorted) -> Self {
-        Self { records, record: Vec::new() }
+        Self { records, by_sequence: None, identity: Vec::new(), record: Vec::new() }
     }
 
     /// `identity` is the same for every write to one row, and sorts as the target's key does.
     pub fn push(&mut self, identity: &[u8], change: RowChange) -> Result<()> {
         self.record.clear();
         change.encode(&mut self.record);
-        self.records.push(identity, &self.record)
+        self.identity.clear();
+        let number = self.by_sequence.and_then(|own| own.of_old_row(change.row));
+        self.identity.push(u8::from(number.is_none()));
+        match number {
+            Some(number) => self.identity.extend_from_slice(&number.to_be_bytes()),
+            None => self.identity.extend_from_slice(identity),
+        }
+        self.records.push(&self.identity, &self.record)
     }
 
     /// Gives at most a delete and one other change for each row.

@@ -91,7 +91,7 @@ impl Columns {
             let texts = texts.join(", ");
             let needs = match self.timeline {
                 Some(_) => "no two versions of a key may start together",
-                None => "a dynamic cache needs one row for each",
+                None => "a dynamic cache needs one row for each, or --effective if they are versions",
             };
             Err(failed!(Data, "{table} has duplicate keys, such as {texts}; {needs}"))
         })

@@ -32,11 +32,12 @@ impl Flag {
     pub fn new(column: usize, field: &Field, target: Option<TargetColumn>) -> Result<Self> {
         let way = Way::new(&Field::text(&field.name), field, target, None);
         let mut spellings = SPELLINGS;
-        if let Some(TargetColumn { table, .. }) = target {
+        if let Some(TargetColumn { table, column }) = target {
             let first_rows = format!("SELECT {} AS flag FROM {} LIMIT 100", identifier(&field.name), table.from);
             let query = format!("SELECT flag FROM ({first_rows}) AS first_rows WHERE flag IS NOT NULL LIMIT 1");
             let present = table.connection.lock().first_cell(&query)?.unwrap_or_default();
-            spellings.sort_by_key(|spelling| !spelling.contains(&present.as_str()));
+            let is_too_long = |spelling: &[&str; 2]| column.is_meant_for_one_character() && spelling[0].len() > 1;
+            spellings.sort_by_key(|spelling| (!spelling.contains(&present.as_str()), is_too_long(spelling)));
         }
         for [yes, no] in spellings {
             if let (Ok(yes), Ok(no)) = (way.constant(yes)?, way.constant(no)?) {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use lookaside_store::btree::{LoadBatch, Store};
 
 use super::columns::{Columns, places_in};
 use super::fill::Filling;
-use super::rows::Rows;
+use super::rows::{Intent, Rows};
 use super::working::{first_in, span_of};
 use crate::Result;
 use crate::databases::{DatabaseTable, KeyQuery, identifier, name_list};
@@ -26,10 +27,20 @@ pub struct Keyed {
     filling: Filling,
     /// The highest surrogate key in the table.
     pub highest: i64,
+    pub queries: AtomicU64,
+    /// Whether most keys of the last batch were new to the store.
+    is_mostly_new: AtomicBool,
 }
 
-/// A key, and its values as the database reads them.
-type Asked<'a> = (&'a [u8], Vec<String>);
+/// Rows of a batch whose keys have nulls in the same columns, and the other values as the database reads them.
+#[derive(Default)]
+struct Asked {
+    rows: Vec<usize>,
+    texts: Vec<String>,
+}
+
+/// Takes a key and a row of the store.
+type TakeEntry<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
 
 impl Keyed {
     /// `reader` is that of the whole table. Without an answer, says why the table cannot be read in this way.
@@ -43,7 +54,16 @@ impl Keyed {
             return Ok(Err("the database does not compare its keys as this upsert does"));
         }
         let filling = Filling::new(columns, reader)?;
-        let mut keyed = Self { table: table.clone(), origin: reader.origin.clone(), places, key, filling, highest: 0 };
+        let mut keyed = Self {
+            table: table.clone(),
+            origin: reader.origin.clone(),
+            places,
+            key,
+            filling,
+            highest: 0,
+            queries: 0.into(),
+            is_mostly_new: true.into(),
+        };
         if !keyed.has_index()? {
             return Ok(Err("no index serves the key"));
         }
@@ -83,50 +103,87 @@ impl Keyed {
         self.table.key_query(&self.places, &columns(false), &columns(true), None)
     }
 
-    /// Gives the store the rows of those keys among the `active` rows' that it has nothing for. Returns how many
-    /// queries that took.
-    pub fn fetch(&self, columns: &Columns, store: &mut Store, rows: &Rows, active: &[usize]) -> Result<u64> {
-        let mut in_order = active.to_vec();
-        in_order.sort_unstable_by_key(|&row| rows.keys.get(row));
-        in_order.dedup_by_key(|row| rows.keys.get(*row));
-        let mut by_nulls = BTreeMap::<Vec<bool>, Vec<Asked>>::new();
-        for row in in_order {
-            let key = rows.keys.get(row);
-            if first_in(store, span_of(key))?.is_some() {
-                continue;
-            }
-            let parts = || rows.key_parts.iter().map(|part| part.get(row));
-            let present = parts().zip(&self.key).filter(|(value, _)| !value.is_empty());
-            if let Some(texts) = present.map(|(value, operand)| self.table.key_text(operand, value, false)).collect() {
-                by_nulls.entry(parts().map(<[u8]>::is_empty).collect()).or_default().push((key, texts));
-            }
+    /// The rows of all a batch's keys, which can be read before its turn, since the target does not change until the
+    /// end. `None` if they take over `most_bytes`, or if the store is likely to have them.
+    pub fn fetch_ahead(&self, columns: &Columns, rows: &Rows, most_bytes: usize) -> Result<Option<LoadBatch>> {
+        if !self.is_mostly_new.load(Relaxed) {
+            return Ok(None);
         }
-        let mut queries = 0;
-        for (nulls, keys) in by_nulls {
-            let query = self.query(&nulls);
-            for keys in keys.chunks(KeyQuery::most_keys(self.key.len(), None)) {
-                self.ask(&query, keys, columns, store)?;
-                queries += 1;
-            }
-        }
-        columns.check_unique(store, &self.table.name)?;
-        Ok(queries)
-    }
-
-    /// `keys` are in order.
-    fn ask(&self, query: &KeyQuery, keys: &[Asked], columns: &Columns, store: &mut Store) -> Result<()> {
-        let texts: Vec<_> = keys.iter().flat_map(|(_, texts)| texts.iter().cloned()).collect();
-        let mut fetched = LoadBatch::default();
-        self.table.fetch(query, &self.places, &texts, &mut |piece| {
-            columns.layout.encode(&self.filling.convert(piece()?)?, &self.origin, &mut fetched)?;
-            for (store_key, row) in fetched.keys.iter().zip(fetched.rows.iter()) {
-                // Under a loose collation the database also gives rows of other keys.
-                let before = keys.partition_point(|(key, _)| *key <= store_key);
-                if keys[..before].last().is_some_and(|(key, _)| store_key.starts_with(key)) {
-                    store.insert(store_key, row, 0)?;
-                }
+        let mut ahead = Some(LoadBatch::default());
+        self.ask(columns, rows, &one_for_each_key(rows), &mut |store_key, row| {
+            ahead.take_if(|all| all.keys.byte_len() + all.rows.byte_len() + row.len() > most_bytes);
+            if let Some(all) = &mut ahead {
+                all.keys.push(store_key);
+                all.rows.push(row);
             }
             Ok(())
-        })
+        })?;
+        Ok(ahead)
     }
+
+    /// Gives the store the rows of those keys of a batch that it has nothing for.
+    pub fn fetch(&self, columns: &Columns, store: &mut Store, rows: &Rows, ahead: Option<&LoadBatch>) -> Result<()> {
+        let (all, mut missing) = (one_for_each_key(rows), Vec::new());
+        for &row in &all {
+            if first_in(store, span_of(rows.keys.get(row)))?.is_none() {
+                missing.push(row);
+            }
+        }
+        self.is_mostly_new.store(2 * missing.len() >= all.len(), Relaxed);
+        let mut insert = |store_key: &[u8], row: &[u8]| Ok(store.insert(store_key, row, 0)?);
+        match ahead {
+            Some(ahead) => {
+                let mut entries =
+                    ahead.keys.iter().zip(ahead.rows.iter()).filter(|entry| is_among(entry.0, rows, &missing));
+                entries.try_for_each(|(store_key, row)| insert(store_key, row))?;
+            }
+            None => self.ask(columns, rows, &missing, &mut insert)?,
+        }
+        columns.check_unique(store, &self.table.name)
+    }
+
+    /// Asks for the keys of `wanted`, which are in the order of those.
+    fn ask(&self, columns: &Columns, rows: &Rows, wanted: &[usize], take: TakeEntry) -> Result<()> {
+        let mut by_nulls = BTreeMap::<Vec<bool>, Asked>::new();
+        for &row in wanted {
+            let parts = || rows.key_parts.iter().map(|part| part.get(row));
+            let present = parts().zip(&self.key).filter(|(value, _)| !value.is_empty());
+            let texts = present.map(|(value, operand)| self.table.key_text(operand, value, false));
+            if let Some(texts) = texts.collect::<Option<Vec<_>>>() {
+                let asked = by_nulls.entry(parts().map(<[u8]>::is_empty).collect()).or_default();
+                asked.rows.push(row);
+                asked.texts.extend(texts);
+            }
+        }
+        let (most_keys, mut fetched) = (KeyQuery::most_keys(self.key.len(), None), LoadBatch::default());
+        for (nulls, asked) in by_nulls {
+            let query = self.query(&nulls);
+            for (chunk, own) in asked.rows.chunks(most_keys).enumerate() {
+                let texts = &asked.texts[chunk * most_keys * query.keys.len()..][..own.len() * query.keys.len()];
+                self.queries.fetch_add(1, Relaxed);
+                self.table.fetch(&query, &self.places, texts, &mut |piece| {
+                    columns.layout.encode(&self.filling.convert(piece()?)?, &self.origin, &mut fetched)?;
+                    // Under a loose collation the database also gives rows of other keys.
+                    let mut entries =
+                        fetched.keys.iter().zip(fetched.rows.iter()).filter(|entry| is_among(entry.0, rows, own));
+                    entries.try_for_each(|(store_key, row)| take(store_key, row))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A row for each distinct key among those that are to be applied, in the order of the keys.
+fn one_for_each_key(rows: &Rows) -> Vec<usize> {
+    let mut chosen: Vec<_> = (0..rows.intents.len()).filter(|&row| rows.intents[row] != Intent::Nothing).collect();
+    chosen.sort_unstable_by_key(|&row| rows.keys.get(row));
+    chosen.dedup_by_key(|row| rows.keys.get(*row));
+    chosen
+}
+
+/// Whether an entry has the key of one of `chosen`, which are in the order of their keys.
+fn is_among(store_key: &[u8], rows: &Rows, chosen: &[usize]) -> bool {
+    let before = chosen.partition_point(|&row| rows.keys.get(row) <= store_key);
+    chosen[..before].last().is_some_and(|&row| store_key.starts_with(rows.keys.get(row)))
 }

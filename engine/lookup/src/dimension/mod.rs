@@ -29,9 +29,10 @@ mod way;
 mod working;
 
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
 use absent::{Absence, SnapshotTime};
-use changes::ChangeLog;
+use changes::{BySequence, ChangeLog};
 pub use columns::Columns;
 use journal::Journal;
 use keyed::Keyed;
@@ -64,6 +65,8 @@ pub struct UpsertStep {
     note_path: Option<PathBuf>,
     source_names: Vec<String>,
     provenance: Provenance,
+    /// The state's, for threads that must not wait for its lock.
+    keyed: Option<Weak<Keyed>>,
     state: Mutex<State>,
 }
 
@@ -75,7 +78,7 @@ struct State {
     /// The version that is carried on, or else the table that fills a new one, whole or key by key.
     saved: Option<Saved>,
     from: Option<Reader>,
-    keyed: Option<Keyed>,
+    keyed: Option<Arc<Keyed>>,
     target: Option<Target>,
     /// The mark on the version that was there when the run began.
     last_token: String,
@@ -133,6 +136,10 @@ impl UpsertStep {
                 effects.highest = effects.highest.max(highest);
             }
             (None, None) => {}
+        }
+        if let (Some(log), Some(target), Some(column)) = (&mut effects.log, &state.target, self.columns.sequence) {
+            log.by_sequence =
+                target.is_keyed_by_sequence.then_some(BySequence { column, highest_before_run: effects.highest });
         }
         self.columns.check_unique(&mut store, &table)?;
         if store.fits() && strategy::reads_all_first(&budget.tuning, store.data_pages(), context.source_rows) {

@@ -113,6 +113,7 @@ impl UpsertStep {
             lasting_name,
             source_names: source.iter().map(|field| field.name.clone()).collect(),
             provenance,
+            keyed: state.keyed.as_ref().map(std::sync::Arc::downgrade),
             state: state.into(),
         })
     }
@@ -237,7 +238,7 @@ impl State {
         });
         if chosen.choice {
             match Keyed::plan(&target.table, reader, columns)? {
-                Ok(keyed) => self.keyed = Some(keyed),
+                Ok(keyed) => self.keyed = Some(keyed.into()),
                 Err(obstacle) => chosen.reason = obstacle.into(),
             }
         }

@@ -1,5 +1,6 @@
 //! A batch of the source, made ready to be applied: converted, keyed, and each row with what it asks for.
 
+use lookaside_store::btree::LoadBatch;
 use lookaside_store::bytes::Records;
 
 use super::Columns;
@@ -30,6 +31,8 @@ pub struct Rows {
     pub keys: Records,
     /// The time of each change, encoded, if there are versions.
     pub times: Records,
+    /// The target's rows for these keys, if they have been read ahead.
+    pub fetched: Option<LoadBatch>,
 }
 
 impl Rows {
@@ -44,7 +47,7 @@ impl Rows {
 
     fn new(source: Batch, intents: Vec<Intent>) -> Self {
         let (keys, times) = (Records::default(), Records::default());
-        Self { source, incoming: Vec::new(), intents, key_parts: Vec::new(), keys, times }
+        Self { source, incoming: Vec::new(), intents, key_parts: Vec::new(), keys, times, fetched: None }
     }
 }
 

@@ -20,15 +20,18 @@ const IS_NEW: &str = "lookaside_is_new";
 struct Roles {
     all: Vec<DbColumn>,
     key: Vec<usize>,
+    /// Those by which a row is found, with its start as it was.
+    identity: Vec<usize>,
     start: Option<usize>,
     /// Those that a [`Write::Close`] sets, and those that an update does.
     closed: Vec<usize>,
     updated: Vec<usize>,
     has_sequence: bool,
+    is_keyed_by_sequence: bool,
 }
 
 impl Roles {
-    fn new(columns: &Columns, table: &DatabaseTable) -> Result<Self> {
+    fn new(columns: &Columns, table: &DatabaseTable, is_keyed_by_sequence: bool) -> Result<Self> {
         let places = places_in(table, &columns.layout.fields)?;
         let mut all: Vec<_> = places.iter().map(|&place| table.columns[place].clone()).collect();
         if let Some(sequence) = columns.sequence {
@@ -43,10 +46,13 @@ impl Roles {
             .collect();
         // The start is in an index, which setting it to the same value would rewrite.
         let moved = start.filter(|_| columns.inferred_flag.is_some());
+        let key: Vec<_> = columns.keys.iter().map(|operand| operand.column).collect();
         Ok(Self {
             all,
-            key: columns.keys.iter().map(|operand| operand.column).collect(),
-            start,
+            identity: if is_keyed_by_sequence { Vec::from_iter(columns.sequence) } else { key.clone() },
+            key,
+            start: start.filter(|_| !is_keyed_by_sequence),
+            is_keyed_by_sequence,
             updated: columns.values.iter().chain(&closed).copied().chain(moved).collect(),
             closed,
             has_sequence: columns.sequence.is_some(),
@@ -102,13 +108,14 @@ impl<'a> Staging<'a> {
         columns: &Columns,
         table: &'a DatabaseTable,
         transaction: &'a Transaction,
+        is_keyed_by_sequence: bool,
         context: &'a Context<'a>,
     ) -> Result<Self> {
         Ok(Self {
             table,
             transaction,
             context,
-            roles: Roles::new(columns, table)?,
+            roles: Roles::new(columns, table, is_keyed_by_sequence)?,
             groups: BTreeMap::new(),
             group: Group { write: Write::Delete, nulls: Vec::new() },
             waiting_bytes: 0,
@@ -122,7 +129,7 @@ impl<'a> Staging<'a> {
         self.group.write = change.write.min(Write::NewKey);
         self.group.nulls.clear();
         if !is_insert {
-            self.group.nulls.extend(self.roles.key.iter().map(|&column| cells[column].is_none()));
+            self.group.nulls.extend(self.roles.identity.iter().map(|&column| cells[column].is_none()));
             self.group.nulls.extend(self.roles.start.map(|_| change.old_start.is_none()));
         }
         if !self.groups.contains_key(&self.group) {
@@ -148,7 +155,7 @@ impl<'a> Staging<'a> {
         let cached = if write.is_insert() {
             Vec::from_iter(0..roles.all.len())
         } else {
-            [&roles.key, roles.written(write)].concat()
+            [&roles.identity, roles.written(write)].concat()
         };
         let mut columns: Vec<_> = cached.iter().map(|&column| roles.all[column].clone()).collect();
         let mut selected = name_list(&columns);
@@ -199,7 +206,7 @@ impl<'a> Staging<'a> {
     fn change(&self, group: &Group, staged: &Staged, connection: &mut dyn Connection) -> Result<()> {
         let DatabaseTable { from: table, name, dialect, .. } = self.table;
         let roles = &self.roles;
-        let key = roles.key.iter().map(|&column| (roles.name(column), roles.name(column)));
+        let key = roles.identity.iter().map(|&column| (roles.name(column), roles.name(column)));
         let identity = key.chain(roles.start.map(|start| (roles.name(start), OLD_START.into())));
         let (mut tests, mut own_names, mut staged_names) = (Vec::new(), Vec::new(), Vec::new());
         for ((own, staged), &is_null) in identity.zip(&group.nulls) {
@@ -249,8 +256,15 @@ impl<'a> Staging<'a> {
         }
         let names = name_list(&self.roles.all);
         let overriding = if self.roles.has_sequence { dialect.own_generated_values() } else { "" };
+        // Where the surrogate keys give the rows their order, adding them as they were staged walks the key's index once.
+        let is_small_addition = self.table.rows.is_some_and(|rows| rows > 2 * staged.rows);
+        let order = if self.roles.is_keyed_by_sequence && is_small_addition {
+            String::new()
+        } else {
+            format!("ORDER BY {SERIAL}")
+        };
         let inserted = connection.execute(&format!(
-            "INSERT {}INTO {table} ({names}) {overriding}SELECT {names} FROM {} ORDER BY {SERIAL}",
+            "INSERT {}INTO {table} ({names}) {overriding}SELECT {names} FROM {} {order}",
             dialect.strict_conflicts(),
             staged.table
         ))?;

@@ -31,6 +31,8 @@ pub struct Target {
     sequence: Option<Sequence>,
     /// Every number above this one is free, as far as that sequence goes.
     pub sequence_start: i64,
+    /// Whether the column of surrogate keys is the table's primary key.
+    pub is_keyed_by_sequence: bool,
 }
 
 /// How a run moves its target's own sequence, which no rollback undoes.
@@ -84,6 +86,7 @@ impl Target {
             highest: cell(1).parse().unwrap_or(0),
             sequence: None,
             sequence_start: 0,
+            is_keyed_by_sequence: false,
         })
     }
 
@@ -97,6 +100,7 @@ impl Target {
     /// Finds the database's own sequence for a column. That may draw a number from it.
     pub fn find_sequence(&mut self, column: &str) -> Result<()> {
         self.sequence = self.table.connection.lock().sequence(&self.table.from, column)?;
+        self.is_keyed_by_sequence = self.table.connection.lock().identifies_rows(&self.table.from, column)?;
         self.sequence_start = self.sequence.as_ref().map_or(0, |sequence| sequence.highest);
         Ok(())
     }
@@ -110,7 +114,7 @@ impl Target {
         highest: i64,
         context: &Context,
     ) -> Result<()> {
-        let mut staging = Staging::new(columns, &self.table, &self.transaction, context)?;
+        let mut staging = Staging::new(columns, &self.table, &self.transaction, self.is_keyed_by_sequence, context)?;
         log.fold(&mut |change, serial| staging.push(change, serial))?;
         staging.apply()?;
         let mut connection = self.table.connection.lock();

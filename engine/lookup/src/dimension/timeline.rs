@@ -1,13 +1,17 @@
 //! The two columns that say when each version holds. Times are compared in their encoding as keys.
 
+use super::flag::Flag;
 use super::way::{TargetColumn, Way};
 use crate::Result;
 use crate::batch::{Column, row};
 use crate::convert::Reading;
-use crate::error::{failed, usage};
+use crate::error::{failed, shown, usage};
 use crate::expr::Expression;
-use crate::key::{Matching, Operand};
-use crate::types::{Declared, Field, Kind};
+use crate::key::{self, Matching, Operand};
+use crate::types::{DAY, Declared, Field, Kind};
+
+/// An end from about the year 2900 on can only mean that there is none.
+const NEVER: i128 = 930 * 365 * DAY;
 
 pub struct Timeline {
     pub effective: Expression,
@@ -53,7 +57,7 @@ impl Timeline {
         Ok(())
     }
 
-    pub fn is_current(&self, version: &[u8]) -> bool {
+    fn is_current(&self, version: &[u8]) -> bool {
         let Some(end) = row::cells(version).nth(self.end.column).flatten() else { return true };
         let reading: &Reading = &self.end.reading;
         self.open_end
@@ -61,12 +65,20 @@ impl Timeline {
             .is_some_and(|open| open == end || reading.are_same(open, end, self.end.matching.timezone))
     }
 
-    /// `None` for a current version.
-    pub fn end_of(&self, version: &[u8]) -> Result<Option<Vec<u8>>> {
-        match row::cells(version).nth(self.end.column).flatten() {
-            Some(end) if !self.is_current(version) => Ok(Some(encoded(&self.end, end)?).filter(|end| !end.is_empty())),
-            _ => Ok(None),
+    /// `None` for a current version. Fails on one that is current by another convention than this upsert's.
+    pub fn end_of(&self, version: &[u8], current_flag: &Option<Flag>) -> Result<Option<Vec<u8>>> {
+        let Some(cell) = row::cells(version).nth(self.end.column).flatten().filter(|_| !self.is_current(version)) else {
+            return Ok(None);
+        };
+        let end = encoded(&self.end, cell)?;
+        let time = key::decode(self.end.encoding, &end).and_then(|time| time.as_moment());
+        let is_flagged = current_flag.as_ref().is_some_and(|flag| flag.is_set_in(version));
+        if is_flagged || time.is_some_and(|time| time.nanoseconds >= NEVER) {
+            let text = Column::single(Some(cell)).text(self.end.field())?;
+            let (name, text) = (&self.end.field().name, shown(text.get(0).unwrap_or_default()));
+            return Err(usage!("a version that seems to be current has {text} as its {name:?}; give that as --open-end"));
         }
+        Ok(Some(end).filter(|end| !end.is_empty()))
     }
 }
 

@@ -15,7 +15,8 @@ use super::rows::{Intent, Rows};
 use super::timeline::Timeline;
 use super::working::{Working, span_of};
 use crate::Result;
-use crate::batch::BadRow;
+use crate::batch::{BadRow, row};
+use crate::error::usage;
 use crate::flow::Context;
 use crate::options::Action;
 
@@ -54,7 +55,7 @@ impl Versions<'_> {
         most_bytes: usize,
     ) -> Result<usize> {
         let mut done = 0;
-        for window in active.chunks(self.context.budget.tuning.window()) {
+        for window in active.chunks(working.store.useful_window(self.context.budget.tuning.window())) {
             self.read_ahead(working, rows, window)?;
             for &row in window {
                 if outcome.memory_bytes() > most_bytes {
@@ -77,9 +78,9 @@ impl Versions<'_> {
         Ok(done)
     }
 
-    /// Brings in the pages of these keys' last versions, with many reads in flight.
+    /// Brings in the pages of these keys' last versions together, from the disk or into the processor's cache.
     fn read_ahead(&self, working: &mut Working, rows: &Rows, window: &[usize]) -> Result<()> {
-        if window.len() == 1 || working.store.is_resident() {
+        if window.len() == 1 {
             return Ok(());
         }
         let mut probes = Probes { reverse: true, limit: 1, ..Probes::default() };
@@ -103,7 +104,7 @@ struct Event<'a> {
 
 impl Event<'_> {
     fn apply(&mut self) -> Result<Applied> {
-        let Versions { columns, timeline, action, .. } = *self.versions;
+        let Versions { columns, action, .. } = *self.versions;
         let is_delete = self.incoming.rows.intents[self.incoming.row] == Intent::Delete;
         let Some(last) = self.history.last()? else {
             return if is_delete { Ok(Applied::to(None, Change::Unchanged)) } else { self.insert(None) };
@@ -111,7 +112,7 @@ impl Event<'_> {
         if action == Action::InsertOnly {
             return self.find(last);
         }
-        match timeline.end_of(&last.row)? {
+        match self.end_of(&last)? {
             None if !is_delete && is_set(&columns.inferred_flag, &last.row) => self.fill_in(last),
             // An inferred version's start is only that of the first fact.
             None if is_delete && (self.time >= &last.start[..] || is_set(&columns.inferred_flag, &last.row)) => {
@@ -127,6 +128,10 @@ impl Event<'_> {
             Some(end) if self.time >= &end[..] => self.insert(Some(last)),
             _ => self.compare_with_the_past(is_delete),
         }
+    }
+
+    fn end_of(&self, version: &Version) -> Result<Option<Vec<u8>>> {
+        self.versions.timeline.end_of(&version.row, &self.versions.columns.current_flag)
     }
 
     fn new_version(&mut self, last: Option<&Version>) -> Result<Version> {
@@ -153,14 +158,14 @@ impl Event<'_> {
 
     /// The version in force, for an upsert that only inserts. An inferred one reaches back to its earliest fact.
     fn find(&mut self, last: Version) -> Result<Applied> {
-        let Versions { columns, timeline, .. } = *self.versions;
-        if self.time < &last.start[..] && timeline.is_current(&last.row) && is_set(&columns.inferred_flag, &last.row) {
+        let is_inferred = is_set(&self.versions.columns.inferred_flag, &last.row);
+        if is_inferred && self.time < &last.start[..] && self.end_of(&last)?.is_none() {
             self.rewrite(&last, Draft::of(&last.row))?;
             return Ok(Applied::to(Some(last), Change::Updated));
         }
         let started = if self.time >= &last.start[..] { Some(last) } else { self.history.started_by(self.time)? };
         let Some(version) = started else { return Ok(Applied::to(None, Change::Unchanged)) };
-        let holds = timeline.end_of(&version.row)?.is_none_or(|end| self.time < &end[..]);
+        let holds = self.end_of(&version)?.is_none_or(|end| self.time < &end[..]);
         Ok(Applied::to(holds.then_some(version), Change::Unchanged))
     }
 
@@ -186,7 +191,7 @@ impl Event<'_> {
     /// No version ends before it starts.
     fn delete(&mut self, current: Version) -> Result<Applied> {
         let timeline = self.versions.timeline;
-        let start = crate::batch::row::cells(&current.row).nth(timeline.start.column).flatten();
+        let start = row::cells(&current.row).nth(timeline.start.column).flatten();
         let end = if self.time < &current.start[..] { start } else { self.incoming.cell(timeline.end.column) };
         self.history.close(&current, end, true)?;
         Ok(Applied::to(Some(current), Change::Deleted))
@@ -233,6 +238,7 @@ impl Event<'_> {
         while let Some(old) = next {
             let mut draft = Draft::of(&old.row);
             for &column in &changed {
+                self.check_has_no_history(column, &old, last)?;
                 draft.set(column, self.incoming.cell(column));
             }
             let new = overwritten.insert(Version { start: old.start.clone(), row: draft.finish() });
@@ -242,13 +248,24 @@ impl Event<'_> {
         Ok(overwritten)
     }
 
+    /// Without any `--history`, versions that differ show that the option has been forgotten.
+    fn check_has_no_history(&self, column: usize, version: &Version, last: &Version) -> Result<()> {
+        let columns = self.versions.columns;
+        let [own, latest] = [version, last].map(|version| row::cells(&version.row).nth(column));
+        if own == latest || columns.rules.iter().any(|rule| rule.purpose == Purpose::History) {
+            return Ok(());
+        }
+        let name = &columns.layout.fields[column].name;
+        Err(usage!("the versions of a key differ in {name:?}, and this upsert would overwrite them all; give --history"))
+    }
+
     /// A row from before the key's last change. It is fine if the versions already say what it does.
     fn compare_with_the_past(&mut self, is_delete: bool) -> Result<Applied> {
         let Some(version) = self.history.started_by(self.time)? else {
             let reason = "the change is earlier than the first version of its key";
             return Ok(if is_delete { Applied::to(None, Change::Unchanged) } else { Applied::Bad(reason.into()) });
         };
-        let end = self.versions.timeline.end_of(&version.row)?;
+        let end = self.end_of(&version)?;
         let is_past = |or_at: bool| end.as_deref().is_some_and(|end| self.time > end || (or_at && self.time == end));
         let objection = match is_delete {
             true if is_past(true) || self.time == version.start => None,
@@ -261,7 +278,7 @@ impl Event<'_> {
         let Some(objection) = objection else { return Ok(Applied::to(Some(version), Change::Unchanged)) };
         let is_last = self.history.after(&version.start)?.is_none();
         let hint = if is_last && self.versions.timeline.open_end.is_none() {
-            " (if current versions have an end such as 9999-12-31, give it as --open-end)"
+            " (if current versions have an end such as 2099-12-31, give it as --open-end)"
         } else {
             ""
         };

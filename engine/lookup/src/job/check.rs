@@ -49,7 +49,7 @@ pub fn described(job: &Job, source: &Reader, planned: &Planned, output: &Content
             (_, PipelineStep::Lookup(own)) => (format!("lookup {}", own.binding.name), Some(own.forecast(context))),
             (_, PipelineStep::Upsert(own)) => (format!("dynamic lookup {}", own.name), Some(own.forecast())),
             (Step::Filter { condition }, _) => (format!("filter {condition}"), None),
-            (Step::Column { value, .. }, _) => (format!("column {value}"), None),
+            (Step::Column { name, value }, _) => (format!("column {name} = {}", value.trim()), None),
             _ => continue,
         };
         plans.push(StepPlan::new(title, added, method));

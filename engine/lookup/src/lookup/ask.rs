@@ -104,8 +104,14 @@ impl Conditions {
             None => expression.column(batch, origin, None),
         };
         let computed: Vec<_> = self.computed.iter().map(compute).collect::<Result<_>>()?;
-        let encode = |test: &Test| test.source.encode_column(column_of(batch, &computed, test.source.column));
-        let values: Vec<_> = self.tests.iter().map(encode).collect::<Result<_>>()?;
+        let mut values: Vec<Encoded> = Vec::with_capacity(self.tests.len());
+        for test in &self.tests {
+            values.push(match values.last() {
+                // Both ends of a block meet the same address.
+                Some(address) if test.lookup.block_end == Some(BlockEnd::Last) => address.clone(),
+                _ => test.source.encode_column(column_of(batch, &computed, test.source.column))?,
+            });
+        }
         let mut questions = vec![if wanted.is_some() { Question::Skipped } else { Question::NullKey }; batch.len()];
         wanted.into_iter().flatten().for_each(|&row| questions[row as usize] = Question::NullKey);
         let unordered = values.iter().flat_map(|encoded| &encoded.unordered).map(|&row| (row, Question::Unordered));

@@ -113,7 +113,12 @@ impl Comparisons {
                 || usage!("--tolerance {text} must be a number that is not negative, since numbers are compared");
             return Distance::of_number(text).map(Some).ok_or_else(wrong);
         }
-        let wrong = |_| usage!("--tolerance {text} must be a length of time, such as 500ms, 2s, 15min, 6h or 3d");
-        Ok(Some(Distance::of_time(humantime::parse_duration(text).map_err(wrong)?)))
+        let wrong = || usage!("--tolerance {text} must be a length of time, such as 500ms, 2s, 15min, 6h or 3d");
+        // Months and years have no one length.
+        let mut units = text.split(|c: char| !c.is_alphabetic());
+        if units.any(|unit| unit == "M" || unit.starts_with("month") || unit.starts_with('y')) {
+            return Err(wrong());
+        }
+        Ok(Some(Distance::of_time(humantime::parse_duration(text).map_err(|_| wrong())?)))
     }
 }

@@ -8,6 +8,8 @@ pub const SPILLED_PROBE: f64 = 0.06;
 pub const PROBES_BEFORE_SPILLING: u64 = 20_000;
 /// Asking a database for one key, in rows that are read in bulk.
 pub const ROWS_PER_KEY_ASKED: u64 = 12;
+/// The same for a target, whose rows must be sorted into a tree.
+pub const TARGET_ROWS_PER_KEY_ASKED: u64 = 6;
 /// A target of so many rows is read in the time that it takes to find out whether it has an index.
 pub const SMALL_TARGET_ROWS: u64 = 1000;
 /// Reading one row of a database into a cache.

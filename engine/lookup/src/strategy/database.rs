@@ -47,7 +47,7 @@ pub struct TargetUse {
 /// Whether to ask a target for the source's keys, if it has an index for them. There is no going back on this.
 pub fn asks_target(target: &TargetUse) -> Chosen<bool> {
     let no = |reason: &str| Chosen::new(false, reason);
-    let keys_in_rows = target.source_rows.unwrap_or(0).saturating_mul(cost::ROWS_PER_KEY_ASKED);
+    let keys_in_rows = target.source_rows.unwrap_or(0).saturating_mul(cost::TARGET_ROWS_PER_KEY_ASKED);
     match target.table_rows {
         _ if target.is_saved => no("its saved cache must have every row"),
         _ if target.deletes_absent => no("--on-absent delete must see every key"),

@@ -57,8 +57,7 @@ impl Store {
         window: usize,
         mut decide: impl FnMut(usize, Option<&[u8]>, &mut Vec<u8>) -> Result<Verdict, E>,
     ) -> Result<(), E> {
-        // In memory, the rows of a short window are still in the processor's cache when their turn comes.
-        let window = if self.data.is_resident() { window.min(256) } else { window };
+        let window = self.useful_window(window);
         let mut found = Found::new(0);
         found.reset(keys.len());
         for first in (0..keys.len()).step_by(window) {

@@ -165,9 +165,10 @@ impl Store {
         Ok(may_evict)
     }
 
-    /// Whether every page is in memory.
-    pub fn is_resident(&self) -> bool {
-        self.index.is_resident() && self.data.is_resident()
+    /// How many keys to look up together before each is changed, where `window` are allowed. In memory, the rows of a
+    /// short window are still in the processor's cache when their turn comes.
+    pub fn useful_window(&self, window: usize) -> usize {
+        if self.data.is_resident() { window.min(256) } else { window }
     }
 
     pub fn data_pages(&self) -> usize {

@@ -47,6 +47,10 @@ pub trait Connection: Send {
     fn fetch(&mut self, query: &KeyQuery, keys: &[String], emit: TakePiece) -> Result<()>;
     /// Whether the query would read the whole table for one key.
     fn scans(&mut self, query: &KeyQuery, keys: &[String]) -> Result<bool>;
+    /// Fails if a user's condition cannot be tested on the table's rows.
+    fn check_condition(&mut self, table: &str, condition: &str) -> Result<()> {
+        self.stream(&format!("SELECT count(*) FROM {table} WHERE 1 = 0 AND {condition}"), 1, &mut |_| Ok(()))
+    }
     /// Returns how many rows were changed.
     fn execute(&mut self, statement: &str) -> Result<u64>;
     /// Starts another transaction.
@@ -72,6 +76,8 @@ pub trait Connection: Send {
     }
     /// Adds rows of cells that [`Storing`] has made, or that were read from such columns.
     fn insert(&mut self, table: &str, columns: &[DbColumn], batch: &Batch, origin: &Origin) -> Result<()>;
+    /// Whether a column of integers is, by itself, the table's primary key or as good as that.
+    fn identifies_rows(&mut self, table: &str, column: &str) -> Result<bool>;
     /// The column's own sequence, if it has one.
     fn sequence(&mut self, table: &str, column: &str) -> Result<Option<Sequence>>;
     /// Makes sure that it gives only numbers above `highest`. A rollback does not undo this.

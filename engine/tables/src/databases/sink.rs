@@ -116,8 +116,7 @@ impl Destination {
             connection.create_temporary(staging, &format!("SELECT {} FROM {model} LIMIT 0", name_list(&columns)))?;
         }
         if let Some(condition) = &self.replaced {
-            let tried = connection.count(&format!("{model} WHERE 1 = 0 AND {condition}"));
-            tried.map_err(|error| error.at("in --replace-where"))?;
+            connection.check_condition(model, condition).map_err(|error| error.at("in --replace-where"))?;
         }
         Ok(columns)
     }

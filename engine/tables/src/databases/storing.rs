@@ -34,6 +34,11 @@ pub(super) trait Storage: Any + Send + Sync {
         false
     }
 
+    /// Whether it is declared for one character, where the database would not refuse more.
+    fn is_meant_for_one_character(&self) -> bool {
+        false
+    }
+
     /// Rewrites cells that were fetched, where other programs would not read the database's own spelling.
     fn respell(&self, cells: Cells) -> Cells {
         cells
@@ -49,6 +54,10 @@ pub struct DbColumn {
 impl DbColumn {
     pub fn holds_plain_numbers(&self) -> bool {
         self.storage.holds_plain_numbers()
+    }
+
+    pub fn is_meant_for_one_character(&self) -> bool {
+        self.storage.is_meant_for_one_character()
     }
 
     pub(super) fn own_storage<S: Storage>(&self) -> &S {

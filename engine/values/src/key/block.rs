@@ -21,12 +21,15 @@ pub enum BlockEnd {
 impl BlockEnd {
     /// A bare address is a block of one. `None` if the text is neither.
     pub(super) fn put(self, out: &mut Vec<u8>, text: &str) -> Option<()> {
-        let block = text.parse::<IpNet>().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()))?;
-        // The library reads 010 as ten, and many programs as eight.
-        let first_address = text.split('/').next()?.parse::<IpAddr>().ok().map(|_| block.network())?;
+        // The library's own parser reads 010 as ten, and many programs as eight.
+        let block = match text.split_once('/') {
+            Some((_, length)) if length.starts_with('+') => return None,
+            Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?,
+            None => text.parse::<IpAddr>().ok()?.into(),
+        };
         match self {
             Self::First => {
-                super::put(out, &Value::Ip(first_address), Kind::Ip);
+                super::put(out, &Value::Ip(block.network()), Kind::Ip);
                 out.push(block.prefix_len());
             }
             Self::Last => super::put(out, &Value::Ip(block.broadcast()), Kind::Ip),

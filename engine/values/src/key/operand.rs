@@ -74,7 +74,7 @@ pub enum Inexact {
 }
 
 /// A column's encoded values. That of a null, of a bad row, and of NaN under an inequality is empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Encoded {
     pub values: Records,
     /// In order.

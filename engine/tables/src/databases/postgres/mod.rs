@@ -352,6 +352,20 @@ impl Connection for Postgres {
         self.insert_rows(table, columns, batch, origin)
     }
 
+    /// An index does not cover the tables that inherit from its own.
+    fn identifies_rows(&mut self, table: &str, column: &str) -> Result<bool> {
+        let query = format!(
+            "SELECT 1 FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid \
+             JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0]) \
+             WHERE i.indrelid = to_regclass({}) AND a.attname = {} AND a.attnotnull AND NOT c.relhassubclass \
+             AND i.indnkeyatts = 1 AND i.indisunique AND i.indisvalid AND i.indpred IS NULL \
+             AND a.atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)",
+            literal(table),
+            literal(column)
+        );
+        Ok(self.cell(&query)?.is_some())
+    }
+
     fn sequence(&mut self, table: &str, column: &str) -> Result<Option<Sequence>> {
         self.sequence_of(table, column)
     }

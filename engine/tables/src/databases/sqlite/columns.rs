@@ -1,9 +1,11 @@
 //! The types of an SQLite table's columns. A declared type binds nothing, so the first rows have a say.
 
+use std::collections::BTreeSet;
+
 use arrow_schema::DataType;
 use rusqlite::types::ValueRef;
 
-use super::storage::{Affinity, Storage, looks_like_number};
+use super::storage::{Affinity, Storage, looks_like_number, time_separator};
 use crate::databases::identifier;
 use crate::types::{Declared, Field, FieldNames, Form, Kind};
 
@@ -65,10 +67,15 @@ pub fn describe(
         |column: rusqlite::Column| (column.name().to_owned(), Storage::of(column.decl_type().unwrap_or_default()));
     let columns: Vec<_> = statement.columns().map(declared).collect();
     let mut seen = vec![Sorts::default(); columns.len()];
+    let mut separators = BTreeSet::new();
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         for (column, sorts) in seen.iter_mut().enumerate() {
-            sorts.note(row.get_ref(column)?);
+            let value = row.get_ref(column)?;
+            sorts.note(value);
+            if let ValueRef::Text(text) = value {
+                separators.extend(time_separator(text));
+            }
         }
     }
     let mut described = Vec::new();
@@ -84,6 +91,7 @@ pub fn describe(
         }
         storage.has_text = sorts.text;
         storage.is_compound = is_compound;
+        storage.has_spaced_times = separators == BTreeSet::from([b' ']) && storage.own_kind().is_none();
         let mut field = sorts.field(&name);
         field.declared = storage.own_kind().map(Declared::new);
         field.has_plain_spelling = field.declared.is_some();

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Value as SqlValue, ValueRef};
 use rusqlite::{OpenFlags, params_from_iter};
 use storage::{Affinity, Storage, number_written_as};
@@ -210,6 +211,11 @@ fn kinds_of(columns: &[DbColumn]) -> Vec<Option<Kind>> {
     columns.iter().map(|column| Some(column.field.own_kind())).collect()
 }
 
+/// SQL that is true if `name` is that of the table, which [`Connection::table`] gave as `table`.
+fn is_named(name: &str, table: &str) -> String {
+    format!(r#"'main."' || replace({name}, '"', '""') || '"' = {}"#, literal(table))
+}
+
 fn blob(text: &str) -> Option<Vec<u8>> {
     hex::decode(text.strip_prefix("\\x")?).ok()
 }
@@ -291,6 +297,14 @@ impl Connection for Sqlite {
         Ok(!steps.iter().any(|step| step.starts_with("SEARCH") && !step.contains("AUTOMATIC")))
     }
 
+    /// SQLite takes a quoted name that it does not know for a text. Views and triggers may rely on that.
+    fn check_condition(&mut self, table: &str, condition: &str) -> Result<()> {
+        let allow_quoted_text = |is_allowed| self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, is_allowed);
+        allow_quoted_text(false).doing("query", &self.name)?;
+        let outcome = self.connection.prepare(&format!("SELECT 1 FROM {table} WHERE {condition}")).map(drop);
+        allow_quoted_text(true).and(outcome).doing("query", &self.name)
+    }
+
     fn execute(&mut self, statement: &str) -> Result<u64> {
         self.connection.execute(statement, []).map(|rows| rows as u64).doing("write", &self.name)
     }
@@ -347,6 +361,17 @@ impl Connection for Sqlite {
         Ok(())
     }
 
+    /// Any primary key but the row id has an index, and may hold nulls.
+    fn identifies_rows(&mut self, table: &str, column: &str) -> Result<bool> {
+        let query = format!(
+            "SELECT count(*) FROM sqlite_schema AS s, pragma_table_info(s.name) AS c \
+             WHERE {} AND c.pk AND c.name = {} AND NOT EXISTS (SELECT 1 FROM pragma_index_list(s.name) WHERE origin = 'pk')",
+            is_named("s.name", table),
+            literal(column)
+        );
+        Ok(self.first_number(&query).doing("read", &self.name)? == Some(1))
+    }
+
     /// AUTOINCREMENT follows the highest key by itself, so it needs no advancing.
     fn sequence(&mut self, table: &str, column: &str) -> Result<Option<Sequence>> {
         if !self.table("sqlite_sequence")?.1 {
@@ -354,8 +379,8 @@ impl Connection for Sqlite {
         }
         let query = format!(
             "SELECT max(seq) FROM sqlite_sequence AS s, pragma_table_info(s.name) AS c \
-             WHERE 'main.\"' || replace(s.name, '\"', '\"\"') || '\"' = {} AND c.pk AND c.name = {}",
-            literal(table),
+             WHERE {} AND c.pk AND c.name = {}",
+            is_named("s.name", table),
             literal(column)
         );
         let highest = self.first_number(&query).doing("read", &self.name)?;

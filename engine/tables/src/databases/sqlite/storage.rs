@@ -33,6 +33,8 @@ pub struct Storage {
     /// Whether it is a column of a UNION or the like. The parts of that may differ in affinity, and SQLite does not say
     /// which of them applies in a comparison. A unary plus applies none.
     pub is_compound: bool,
+    /// Whether its table's timestamps have a space before the time, as SQLite's own do. SQL compares them as text.
+    pub has_spaced_times: bool,
 }
 
 /// The type of a new table's column. SQLite would round a decimal to a float, so it is kept as text, as dates are.
@@ -53,6 +55,14 @@ pub fn number_written_as(text: &str) -> Option<Value<'static>> {
     (!number.is_nan() && number.clone().into_text()? == text).then_some(number)
 }
 
+/// What stands between the date and the time, in a text that is shaped like a timestamp.
+pub fn time_separator(text: &[u8]) -> Option<u8> {
+    match text {
+        [_, _, _, _, b'-', _, _, b'-', _, _, separator, _, _, b':', ..] => Some(*separator),
+        _ => None,
+    }
+}
+
 /// Whether numeric affinity would make a number of it.
 pub fn looks_like_number(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_digit())
@@ -67,6 +77,7 @@ impl Storage {
             holds_numbers: false,
             has_text: false,
             is_compound: false,
+has_spaced_times: false,
         };
         storage.affinity = match () {
             _ if storage.says(&["INT"]) => Affinity::Numeric,
@@ -106,6 +117,10 @@ impl crate::databases::Storage for Storage {
         self.holds_numbers
     }
 
+    fn is_meant_for_one_character(&self) -> bool {
+        self.says(&["CHAR"]) && self.declared.replace(' ', "").ends_with("(1)")
+    }
+
     fn convert(&self, storing: &Storing, column: &Column) -> Result<Converted> {
         let Storing { from, to, .. } = storing;
         let declared = from.declared.clone().or(to.field.declared.clone().filter(|_| from.kind() == Kind::Text));
@@ -125,7 +140,14 @@ impl crate::databases::Storage for Storage {
         }
         let is_tagged = to.field.form == Form::Mixed;
         Conversion::of(reading).apply(column, |value, out| {
-            let stored = self.stored(value, &to.field)?;
+            let mut stored = self.stored(value, &to.field)?;
+            if let Value::Text(text, _) = &mut stored
+                && self.has_spaced_times
+                && from.kind() == Kind::Timestamp
+                && time_separator(text.as_bytes()) == Some(b'T')
+            {
+                *text = text.replacen('T', " ", 1).into();
+            }
             if is_tagged {
                 mixed::write(&stored, out)
             } else {
