@@ -11,7 +11,8 @@ use std::path::Path;
 use anyhow::Result;
 pub use compare::compare;
 use minijinja::Environment;
-use minijinja::value::ViaDeserialize;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use crate::study::comparison::Finding;
@@ -151,18 +152,17 @@ pub fn write(dir: &Path) -> Result<String> {
     std::fs::create_dir_all(dir.join("figures"))?;
     let context = Report { dir, manifest: &manifest, trials: &trials, verdicts: &verdicts }.all()?;
     let mut templates = Environment::new();
-    templates.set_trim_blocks(true);
+    templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     templates.add_filter("md", markdown);
     templates.add_filter("level", |level: f64| level.to_string());
     templates.add_filter("rounded", |value: Option<f64>| value.map(rounded).unwrap_or_default());
-    templates.add_filter("estimate", |value: ViaDeserialize<Option<Estimate>>| {
-        value.map(|own| own.to_string()).unwrap_or_default()
-    });
+    templates
+        .add_filter("estimate", |value: Serde<Option<Estimate>>| value.map(|own| own.to_string()).unwrap_or_default());
     for (name, source) in [
         ("GUIDELINES.md", include_str!("../../templates/GUIDELINES.md")),
         ("report.html", include_str!("../../templates/report.html")),
     ] {
-        std::fs::write(dir.join(name), templates.render_named_str(name, source, &context)? + "\n")?;
+        std::fs::write(dir.join(name), templates.render_named_str(name, source, Serde(&context))? + "\n")?;
     }
     std::fs::write(dir.join("verdicts.json"), serde_json::to_string_pretty(&verdicts)? + "\n")?;
     let line = |verdict: &Verdict| format!("{:12} {:8} {}\n", verdict.claim, verdict.engine, brief(Some(verdict)));

@@ -154,9 +154,13 @@ fn an_sqlite_table_keeps_its_spelling_of_times_and_flags() {
          INSERT INTO t VALUES (1, '1', 'Ada', 'Oslo', '2026-01-01 00:00:00', NULL, NULL)",
     );
     database.scratch.write("s.csv", "id,name,city,day\n1,Ada,Rome,2026-01-02T10:00:00\n");
-    let upsert = format!("upsert s.csv {HISTORY} --type day=timestamp --deleted-flag gone --target DB --target-table t");
+    let upsert =
+        format!("upsert s.csv {HISTORY} --type day=timestamp --deleted-flag gone --target DB --target-table t");
     database.run(&upsert).ok();
-    assert_eq!(database.rows("SELECT coalesce(valid_to, valid_from || gone) FROM t"), "2026-01-02 10:00:00\n2026-01-02 10:00:00N\n");
+    assert_eq!(
+        database.rows("SELECT coalesce(valid_to, valid_from || gone) FROM t"),
+        "2026-01-02 10:00:00\n2026-01-02 10:00:00N\n"
+    );
     database.scratch.write("s.csv", "id,name,city,day\n1,Ada,Bern,2026-01-03T10:00:00\n");
     database.run(&upsert.replace("--history city", "")).says(2, &["\"city\"", "--history"]);
 }

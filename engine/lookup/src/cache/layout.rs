@@ -231,14 +231,14 @@ impl Layout {
         let (key, checks) = parts.split_at(self.key.len());
         let has_nulls = parts.iter().any(|(encoded, _)| encoded.values.iter().any(<[u8]>::is_empty));
         let nullable = if has_nulls { &parts[..] } else { &[] };
-        for row in 0..batch.len() {
+        for (row, &line) in batch.lines.iter().enumerate() {
             let nulls = || nullable.iter().filter(|(encoded, _)| encoded.values.get(row).is_empty()).map(|part| part.1);
             let is_unordered = nullable.iter().any(|(encoded, _)| encoded.unordered.binary_search(&row).is_ok());
             if is_unordered || nulls().any(|part| part.on_null == OnNull::Drop) {
                 continue;
             }
             if let Some(part) = nulls().find(|part| part.on_null == OnNull::Fail) {
-                let (place, name) = (origin.at(batch.lines[row]), &part.operand.field().name);
+                let (place, name) = (origin.at(line), &part.operand.field().name);
                 return Err(failed!(
                     Data,
                     "{place}: the range column {name:?} is null; say what that means with --null-bounds open (no bound) or --null-bounds skip"
@@ -256,7 +256,7 @@ impl Layout {
                 && key[..self.compared].iter().map(|part| value(part, row).len().saturating_sub(2)).sum::<usize>()
                     > MOST_KEY_BYTES
             {
-                return Err(failed!(Limit, "{}: the key is over the limit of 8 KiB", origin.at(batch.lines[row])));
+                return Err(failed!(Limit, "{}: the key is over the limit of 8 KiB", origin.at(line)));
             }
             out.keys.end_record();
             checks.iter().for_each(|part| row::put(out.rows.open(), Some(value(part, row))));

@@ -172,7 +172,8 @@ impl Columns {
         }
         match added.iter().find(|field| source_names.has_exactly(&field.name)) {
             Some(Field { name, .. }) => {
-                let remedy = if name == flag_name { "rename it, or give this upsert --flag-column NAME" } else { "rename it" };
+                let remedy =
+                    if name == flag_name { "rename it, or give this upsert --flag-column NAME" } else { "rename it" };
                 Err(usage!("the source or an earlier step has a column {name:?}, which the upsert adds; {remedy}"))
             }
             None => Ok(added),

@@ -67,7 +67,8 @@ impl Timeline {
 
     /// `None` for a current version. Fails on one that is current by another convention than this upsert's.
     pub fn end_of(&self, version: &[u8], current_flag: &Option<Flag>) -> Result<Option<Vec<u8>>> {
-        let Some(cell) = row::cells(version).nth(self.end.column).flatten().filter(|_| !self.is_current(version)) else {
+        let Some(cell) = row::cells(version).nth(self.end.column).flatten().filter(|_| !self.is_current(version))
+        else {
             return Ok(None);
         };
         let end = encoded(&self.end, cell)?;
@@ -76,7 +77,9 @@ impl Timeline {
         if is_flagged || time.is_some_and(|time| time.nanoseconds >= NEVER) {
             let text = Column::single(Some(cell)).text(self.end.field())?;
             let (name, text) = (&self.end.field().name, shown(text.get(0).unwrap_or_default()));
-            return Err(usage!("a version that seems to be current has {text} as its {name:?}; give that as --open-end"));
+            return Err(usage!(
+                "a version that seems to be current has {text} as its {name:?}; give that as --open-end"
+            ));
         }
         Ok(Some(end).filter(|end| !end.is_empty()))
     }

@@ -256,7 +256,9 @@ impl Event<'_> {
             return Ok(());
         }
         let name = &columns.layout.fields[column].name;
-        Err(usage!("the versions of a key differ in {name:?}, and this upsert would overwrite them all; give --history"))
+        Err(usage!(
+            "the versions of a key differ in {name:?}, and this upsert would overwrite them all; give --history"
+        ))
     }
 
     /// A row from before the key's last change. It is fine if the versions already say what it does.

@@ -31,7 +31,7 @@ impl Ledger {
     }
 
     pub fn reserve(&self, bytes: usize, what: &'static str) -> Result<Reservation> {
-        match self.0.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
+        match self.0.left.try_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
             Ok(_) => Ok(Reservation { ledger: self.clone(), bytes }),
             Err(left) => Err(Error::Memory { what, needed: bytes, left }),
         }

@@ -62,7 +62,10 @@ pub struct PageTable {
 }
 
 fn decode(page: &[u8]) -> impl Iterator<Item = Entry> {
-    page.chunks_exact(ENTRY_BYTES).map(|entry| Entry { place: get_u32(entry, 0), checksum: get_u32(entry, 4) })
+    page.as_chunks::<ENTRY_BYTES>()
+        .0
+        .iter()
+        .map(|entry| Entry { place: get_u32(entry, 0), checksum: get_u32(entry, 4) })
 }
 
 impl PageTable {

@@ -38,7 +38,7 @@ impl Spill {
     /// `None` once the quota is used up.
     pub fn take_quota(&self) -> Option<Quota> {
         let one_more = |held: usize| Some(held + BLOCK_BYTES).filter(|&held| held <= self.quota_bytes);
-        self.held_bytes.fetch_update(Relaxed, Relaxed, one_more).ok().map(|_| Quota(self.held_bytes.clone()))
+        self.held_bytes.try_update(Relaxed, Relaxed, one_more).ok().map(|_| Quota(self.held_bytes.clone()))
     }
 
     /// Starts writing the first `len` bytes of a block, and returns their offset and checksum.

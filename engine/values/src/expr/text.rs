@@ -44,7 +44,7 @@ pub fn padded(text: &str, len: i64, fill: &str, at_start: bool) -> Outcome<Strin
 pub fn split_part<'a>(text: &'a str, delimiter: &str, number: i64) -> &'a str {
     let skipped = number.unsigned_abs() as usize - 1;
     let part = match number {
-        _ if delimiter.is_empty() => Some(text).filter(|_| skipped == 0),
+        _ if delimiter.is_empty() => (skipped == 0).then_some(text),
         1.. => text.split(delimiter).nth(skipped),
         _ => text.split(delimiter).count().checked_sub(skipped + 1).and_then(|at| text.split(delimiter).nth(at)),
     };

@@ -91,7 +91,7 @@ pub fn describe(
         }
         storage.has_text = sorts.text;
         storage.is_compound = is_compound;
-        storage.has_spaced_times = separators == BTreeSet::from([b' ']) && storage.own_kind().is_none();
+        storage.has_spaced_times = separators.iter().eq(b" ") && storage.own_kind().is_none();
         let mut field = sorts.field(&name);
         field.declared = storage.own_kind().map(Declared::new);
         field.has_plain_spelling = field.declared.is_some();

@@ -299,7 +299,8 @@ impl Connection for Sqlite {
 
     /// SQLite takes a quoted name that it does not know for a text. Views and triggers may rely on that.
     fn check_condition(&mut self, table: &str, condition: &str) -> Result<()> {
-        let allow_quoted_text = |is_allowed| self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, is_allowed);
+        let allow_quoted_text =
+            |is_allowed| self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, is_allowed);
         allow_quoted_text(false).doing("query", &self.name)?;
         let outcome = self.connection.prepare(&format!("SELECT 1 FROM {table} WHERE {condition}")).map(drop);
         allow_quoted_text(true).and(outcome).doing("query", &self.name)

@@ -77,7 +77,7 @@ impl Storage {
             holds_numbers: false,
             has_text: false,
             is_compound: false,
-has_spaced_times: false,
+            has_spaced_times: false,
         };
         storage.affinity = match () {
             _ if storage.says(&["INT"]) => Affinity::Numeric,
