@@ -13,6 +13,7 @@ mod plan;
 mod report;
 mod run;
 mod selection;
+mod spelling;
 
 use arrow_array::RecordBatch;
 pub use check::StepPlan;
