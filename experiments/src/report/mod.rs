@@ -73,7 +73,7 @@ impl Report<'_> {
             Expect::Within => format!("within a factor of {}", claim.threshold),
         };
         let is_null = claim.b.is_some() && own.iter().any(|verdict| verdict.verdict == Finding::Refuted);
-        let control = Some(claim.control.as_deref().unwrap_or("planted")).filter(|_| is_null);
+        let control = is_null.then(|| claim.control.as_deref().unwrap_or("planted"));
         Ok(json!({
             "claim": claim,
             "rule": rule,
