@@ -123,7 +123,10 @@ impl Table {
 
     pub fn short_name(&self) -> String {
         match self {
-            Self::File(path) => Compression::strip(path).file_stem().unwrap_or_default().to_string_lossy().into(),
+            Self::File(path) => {
+                let path = crate::secrets::without_environment(&path.to_string_lossy());
+                Compression::strip(Path::new(&path)).file_stem().unwrap_or_default().to_string_lossy().into()
+            }
             Self::Cache(name) => name.clone(),
             _ => "lookup".into(),
         }

@@ -155,8 +155,8 @@ pub fn shown(value: &[u8]) -> String {
     const MOST_BYTES: usize = 80;
     // A password is recognised by what follows it, so it is hidden before the text is cut.
     const SEARCHED_BYTES: usize = 4096;
-    let text = secrets::hidden(&String::from_utf8_lossy(&value[..value.len().min(SEARCHED_BYTES)]));
-    let text = secrets::without_environment(&text);
+    let text = String::from_utf8_lossy(&value[..value.len().min(SEARCHED_BYTES)]);
+    let text = secrets::hidden(&secrets::without_environment(&text));
     let end = text.floor_char_boundary(MOST_BYTES);
     format!("{:?}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }

@@ -43,7 +43,8 @@ pub fn hidden(text: &str) -> String {
 
 /// A message that may quote such strings. A named password ends with its word, or with its quotes.
 pub fn hidden_in_prose(text: &str) -> String {
-    let masked = mask(text, |rest| {
+    // Masking a part of a value from the environment would keep the rest from being recognised.
+    mask(&without_environment(text), |rest| {
         let quoted_len = match rest.chars().next() {
             Some('\'') => rest[1..].find('\''),
             Some('{') => rest[1..].find('}'),
@@ -57,8 +58,7 @@ pub fn hidden_in_prose(text: &str) -> String {
         } else {
             from + word.len()
         }
-    });
-    without_environment(&masked)
+    })
 }
 
 fn mask(text: &str, named_len: impl Fn(&str) -> usize) -> String {
@@ -127,7 +127,7 @@ fn password_in_url(text: &str, start: usize) -> Option<Range<usize>> {
 
 /// A text as a cache records it: without any password, and still different from other texts.
 pub fn recorded(text: &str) -> String {
-    told_apart(text, without_environment(&hidden(text)))
+    told_apart(text, hidden(&without_environment(text)))
 }
 
 /// The same for a text that has no password, but may have a value from the environment.

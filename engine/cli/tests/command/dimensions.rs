@@ -164,3 +164,48 @@ fn an_sqlite_table_keeps_its_spelling_of_times_and_flags() {
     database.scratch.write("s.csv", "id,name,city,day\n1,Ada,Bern,2026-01-03T10:00:00\n");
     database.run(&upsert.replace("--history city", "")).says(2, &["\"city\"", "--history"]);
 }
+
+#[test]
+fn an_old_snapshot_that_is_loaded_again_changes_nothing() {
+    let database = Database::sqlite();
+    let scratch = &database.scratch;
+    for (store, table) in
+        [("--cache c", "'cache:c'"), ("--target DB --target-table t", "'sqlite:d.db'\nsource-table = 't'")]
+    {
+        let load = |day: u8, rows: &str, more: &str| {
+            scratch.write("s.csv", format!("id,name,city\n{rows}"));
+            let options = format!("--key id --history city --effective 2026-03-0{day} --inferred-flag i {store}");
+            database.run(&format!("upsert s.csv {options} {more}")).says(0, &[]).err
+        };
+        scratch.write("dump.toml", format!("source = {table}"));
+        load(1, "9,,\n", "--action insert-only");
+        load(2, "1,Ada,Oslo\n", "--on-absent delete");
+        load(3, "1,Ada L,Oslo\n9,Late,Rome\n", "--on-absent delete");
+        let before = scratch.run("run dump.toml").ok();
+        assert!(load(2, "1,Ada,Oslo\n", "--on-absent delete").contains("a later snapshot"));
+        assert_eq!(scratch.run("run dump.toml").ok(), before);
+    }
+}
+
+#[test]
+fn a_key_that_is_back_in_a_snapshot_with_its_old_time_is_live_again() {
+    let scratch = Scratch::new();
+    let (first, second) = ("1,Ada,Oslo,2026-01-01\n", "2,Bo,Rome,2026-02-01\n");
+    for (rows, end) in [([first, second], ""), (["", second], "2026-02-01"), ([first, second], "")] {
+        scratch.write("s.csv", format!("id,name,city,day\n{}", rows.concat()));
+        scratch.run(&format!("upsert s.csv {HISTORY} --cache c --on-absent delete --max-absent-rate 1")).ok();
+        assert!(scratch.run("get c 1").ok().ends_with(&format!("valid_to\n1,1,Ada,Oslo,2026-01-01,{end}\n")));
+    }
+}
+
+#[test]
+fn a_staging_table_and_its_dimension_share_a_file_and_a_delete_needs_only_its_key() {
+    for database in Database::each("staged") {
+        database.execute(
+            "CREATE TABLE s (id integer, n text, op text); INSERT INTO s VALUES (1, 'n/a', 'D'), (2, '5', 'U');
+             CREATE TABLE t (id integer, n numeric); INSERT INTO t VALUES (1, 4)",
+        );
+        database.run("upsert DB --source-table s --key id --columns n --delete-when \"op = 'D'\" --target DB --target-table t").ok();
+        assert_eq!(database.rows("SELECT id || '', n || '' FROM t"), "2|5\n");
+    }
+}

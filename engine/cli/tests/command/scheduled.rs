@@ -58,12 +58,13 @@ fn a_parameter_that_is_not_set_or_not_known_is_refused() {
 fn a_value_from_the_environment_is_neither_printed_nor_stored() {
     let database = Database::sqlite();
     let scratch = &database.scratch;
-    database.execute("CREATE TABLE t (k TEXT, token TEXT); INSERT INTO t VALUES ('a', 'hunter2-hunter2')");
+    database.execute("CREATE TABLE t (k TEXT, token TEXT); INSERT INTO t VALUES ('a', 'hunter2:and@hunter2')");
     scratch.write("s.csv", "k\na\nb\n");
     let lookups = [
         "table = 'sqlite:d.db'\nlookup-sql = 'SELECT k, 1 AS v FROM t WHERE token = ${env:TOKEN}'\non = 'k'\npersistent = true\nmax-age = '1h'",
         "table = 'sqlite:d.db'\nlookup-sql = 'SELECT k, 1 AS v FROM t'\nfilter = 'k <> ${env:TOKEN}'\non = 'k'\ncache = 'c'\nmax-age = '1h'",
         "table = 'sqlite:d.db'\nlookup-sql = 'SELECT k FROM t WHERE nothing(${env:TOKEN}) ${env:TOKEN}'\non = 'k'",
+        "table = '${env:FILE}'\non = 'k'\npersistent = true",
         "table = '${env:TOKEN}.csv'\non = 'k'",
         "table = 's.csv'\non = 'k'\nwhen = 'CAST(${env:TOKEN} AS int) = 1'",
         "table = 's.csv'\non = 'k'\non-miss = '${env:TOKEN}'",
@@ -71,12 +72,12 @@ fn a_value_from_the_environment_is_neither_printed_nor_stored() {
     ];
     for lookup in lookups {
         scratch.write("job.toml", format!("source = 's.csv'\nstats = 'kept/stats.json'\n[[filter]]\nwhere = 'k <> ${{env:TOKEN}}'\n[[lookup]]\n{lookup}"));
-        let script = "export TOKEN=hunter2-hunter2; mkdir -p kept caches; lookaside run job.toml --check || true; lookaside run job.toml || true;
+        let script = "export TOKEN=hunter2:and@hunter2 FILE=hunter2.csv; cp s.csv $FILE; mkdir -p kept caches; lookaside run job.toml --check || true; lookaside run job.toml || true;
             lookaside cache list; lookaside cache inspect c || true; ls caches; cat kept/* caches/* || true";
         let Outcome { out, err, .. } = scratch.shell(script);
         assert!(!out.contains("hunter2") && !err.contains("hunter2"), "{lookup}\n{err}");
     }
-    assert_eq!(scratch.names("caches").len(), 6);
+    assert_eq!(scratch.names("caches").len(), 8);
 }
 
 #[test]

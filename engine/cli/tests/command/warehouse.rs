@@ -276,3 +276,43 @@ fn a_restart_keeps_the_clock() {
     };
     at_every_step(scratch, reset, "run job.toml", state);
 }
+
+/// Kills a command after its commit, as it is about to remove its note.
+fn kill_after_commit(scratch: &Scratch, command: &str) {
+    let kill = "strace -qq -o /dev/null -e inject=write:signal=KILL:when=1 -P \"$PWD/summary\"";
+    assert_ne!(
+        scratch.shell(&format!("touch summary; {kill} lookaside {command} --threads 1 2> summary")).code,
+        Some(0)
+    );
+}
+
+#[test]
+fn rows_that_have_changed_since_a_kill_get_a_clock_of_their_own() {
+    let database = Database::sqlite();
+    let upsert =
+        "upsert sqlite:d.db --source-table s --key k --history v --effective CURRENT_TIMESTAMP --cache c -o o.csv";
+    database.execute("CREATE TABLE s AS SELECT 1 AS k, 'a' AS v");
+    kill_after_commit(&database.scratch, upsert);
+    database.execute("UPDATE s SET v = 'b'");
+    database.run(upsert).says(0, &["1 new version"]);
+}
+
+#[test]
+fn a_killed_job_is_not_applied_twice_though_another_has_changed_its_dimension() {
+    for database in Database::each("shared_dimension") {
+        let (scratch, url) = (&database.scratch, &database.url);
+        database.execute("CREATE TABLE s (k text, v text, day text); INSERT INTO s VALUES ('a', 'x', '2026-01-01'), ('a', 'y', '2026-01-01'), ('a', 'z', '2026-01-02')");
+        scratch.write("s.csv", "k,v,day\nb,x,2026-01-01\n");
+        let upsert = |source: &str, dimension: &str, facts: &str| {
+            format!(
+                "upsert {source} --key k --history v --effective day --target {url} --target-table {dimension} -o {url} --output-table {facts}"
+            )
+        };
+        let killed = upsert(&format!("{url} --source-table s"), "d", "f");
+        kill_after_commit(scratch, &killed);
+        scratch.run(&upsert("s.csv --cache c", if database.is_postgres { "public.d" } else { "D" }, "g")).ok();
+        scratch.run(&killed).says(0, &["no row was applied again"]);
+        assert_eq!(database.rows("SELECT count(*) || '' FROM f"), "3\n");
+        assert_eq!(scratch.names("caches"), ["c.dat", "c.idx"]);
+    }
+}

@@ -63,8 +63,11 @@ impl Provenance {
         let hash = xxhash_rust::xxh3::xxh3_64(
             serde_json::json!([self.table, self.reading, definition]).to_string().as_bytes(),
         );
-        let stem: String =
-            short_name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(40).collect();
+        let stem: String = crate::secrets::without_environment(short_name)
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+            .take(40)
+            .collect();
         format!("{stem}-{hash:016x}")
     }
 }

@@ -40,6 +40,9 @@ pub struct Upserts {
     /// About how much of its pages changes have left unused, if that is known.
     #[serde(default)]
     pub unused_bytes: Option<u64>,
+    /// The time of the latest snapshot that has been loaded, encoded as a key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latest_snapshot: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

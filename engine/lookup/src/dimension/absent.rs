@@ -1,63 +1,28 @@
 //! Deleting the keys that a full snapshot lacks.
 
 use lookaside_store::probe::Span;
-use lookaside_store::sort::Merge;
 
 use super::Columns;
-use super::editing::is_set;
+use super::changes::Write;
+use super::editing::{Draft, is_set};
 use super::history::{History, Version};
 use super::plain::Plain;
-use super::rows::{Intent, Rows};
+use super::snapshot::{Seen, Sighting, SnapshotTime};
 use super::working::{Entry, Working};
-use crate::batch::{Batch, Column, row};
+use crate::batch::{Column, row};
 use crate::error::failed;
 use crate::flow::Context;
 use crate::key::NULL_FIRST;
 use crate::options::Action;
 use crate::{Error, Result};
 
-/// When a snapshot was taken: the latest time among its rows.
-#[derive(Default)]
-pub struct SnapshotTime {
-    /// Empty until a row has come.
-    encoded: Vec<u8>,
-    /// As the end of a version.
-    cell: Option<Vec<u8>>,
-}
-
-impl SnapshotTime {
-    pub fn observe(&mut self, columns: &Columns, rows: &Rows) {
-        let Some(timeline) = &columns.timeline else { return };
-        let active = (0..rows.intents.len()).filter(|&row| rows.intents[row] != Intent::Nothing);
-        if let Some(row) = active.max_by_key(|&row| rows.times.get(row))
-            && rows.times.get(row) > &self.encoded[..]
-        {
-            self.encoded = rows.times.get(row).to_vec();
-            self.cell = rows.incoming[timeline.end.column].get(row).map(<[u8]>::to_vec);
-        }
-    }
-
-    /// A constant gives the time even of a snapshot with no rows.
-    fn settle(&mut self, columns: &Columns, context: &Context) -> Result<()> {
-        let Some(timeline) = &columns.timeline else { return Ok(()) };
-        if !self.encoded.is_empty() || timeline.effective.columns().next().is_some() {
-            return Ok(());
-        }
-        let time = timeline.effective.column(&Batch::numbered(Vec::new(), 1, 1), &context.origin, None)?;
-        if let Some(way) = &columns.rules[timeline.end.column].way {
-            let cells = way.apply(&time)?.cells;
-            self.cell = cells.get(0).map(<[u8]>::to_vec);
-            self.encoded = timeline.end.encode_column(&Column::Cells(cells))?.values.get(0).to_vec();
-        }
-        Ok(())
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Absence {
     pub deleted: u64,
     /// Absent keys whose current version starts after the snapshot, and so stays.
     pub newer: u64,
+    /// Deleted keys that are in the snapshot again, with a time from before their delete.
+    pub returned: u64,
     pub live_before_run: u64,
 }
 
@@ -79,61 +44,45 @@ impl Absence {
     }
 }
 
-/// The source's keys, in order.
-struct Seen(Merge);
-
-impl Seen {
-    /// The store's keys must be asked about in order. Each starts with the key of its row.
-    fn has(&mut self, store_key: &[u8]) -> Result<bool> {
-        while let Some(record) = self.0.current() {
-            if store_key.starts_with(record.key) {
-                return Ok(true);
-            }
-            if record.key > store_key {
-                break;
-            }
-            self.0.next_record()?;
-        }
-        Ok(false)
-    }
-}
-
 pub struct Sweep<'a> {
     pub columns: &'a Columns,
-    pub time: SnapshotTime,
+    pub time: &'a SnapshotTime,
     pub context: &'a Context<'a>,
 }
 
 impl Sweep<'_> {
-    pub fn run(mut self, working: &mut Working) -> Result<Absence> {
+    pub fn run(self, working: &mut Working) -> Result<Absence> {
         let mut absence = Absence::default();
         let Some(sorted) = &mut working.effects.seen else { return Ok(absence) };
-        let mut seen = Seen(sorted.read()?);
-        seen.0.next_record()?;
-        self.time.settle(self.columns, self.context)?;
+        let mut seen = Seen::new(sorted)?;
         let mut live = -working.effects.keys_gained;
         // The store cannot be changed while it is scanned, so the scan stops whenever it has found enough.
         let mut next = Some(Vec::new());
         while let Some(low) = next.take() {
             self.context.check_cancelled()?;
-            let (mut absent, mut bytes) = (Vec::new(), 0);
+            let (mut absent, mut returned, mut bytes) = (Vec::new(), Vec::new(), 0);
             working.store.scan::<Error>(Span { low, ..Span::default() }, |key, row, _| {
                 if bytes > self.context.budget.portion.bytes {
                     next = Some(key.to_vec());
                     return Ok(false);
                 }
-                if self.is_live(row)? {
-                    live += 1;
+                let (is_live, sighting) = (self.is_live(row)?, seen.of(key)?);
+                live += i64::from(is_live);
+                let list = match sighting {
                     // An inferred member is waiting for its first snapshot.
-                    if !seen.has(key)? && !is_set(&self.columns.inferred_flag, row) {
-                        bytes += size_of::<Entry>() + key.len() + row.len();
-                        absent.push(Entry { key: key.to_vec(), row: row.to_vec() });
-                    }
-                }
+                    None if is_live && !is_set(&self.columns.inferred_flag, row) => &mut absent,
+                    Some(Sighting::BeforeItsDelete) => &mut returned,
+                    _ => return Ok(true),
+                };
+                bytes += size_of::<Entry>() + key.len() + row.len();
+                list.push(Entry { key: key.to_vec(), row: row.to_vec() });
                 Ok(true)
             })?;
             for entry in absent {
                 self.delete(entry, working, &mut absence)?;
+            }
+            for entry in returned {
+                absence.returned += u64::from(self.reopen(entry, working)?);
             }
         }
         Ok(Absence { live_before_run: live.max(0) as u64, ..absence })
@@ -158,6 +107,22 @@ impl Sweep<'_> {
             }
         }
         Ok(Some(key))
+    }
+
+    /// Undoes the delete of a key's last version, unless that came after this snapshot. Returns whether it did.
+    fn reopen(&self, entry: Entry, working: &mut Working) -> Result<bool> {
+        let columns = self.columns;
+        let Some((timeline, key)) = columns.timeline.as_ref().zip(self.key_of(&entry.row)?) else { return Ok(false) };
+        let closed = Version { start: entry.key[key.len()..].to_vec(), row: entry.row };
+        let mut history = History { columns, timeline, working, key: &key, line: 0 };
+        let is_undone =
+            timeline.end_of(&closed.row, &columns.current_flag)?.is_some_and(|end| end <= self.time.encoded)
+                && history.after(&closed.start)?.is_none();
+        if is_undone {
+            let open = history.reopened(Draft::of(&closed.row)).finish();
+            history.replace(Write::Close, &closed, &Version { start: closed.start.clone(), row: open })?;
+        }
+        Ok(is_undone)
     }
 
     fn delete(&self, entry: Entry, working: &mut Working, absence: &mut Absence) -> Result<()> {

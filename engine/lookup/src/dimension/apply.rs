@@ -7,6 +7,7 @@ use super::absent::{Absence, Sweep};
 use super::outcome::{Leaving, Outcome};
 use super::plain::Plain;
 use super::rows::{Intent, Rows};
+use super::snapshot::Sighting;
 use super::versions::Versions;
 use super::{State, UpsertStep};
 use crate::Result;
@@ -93,24 +94,38 @@ impl UpsertStep {
         let most_bytes = 4 * context.budget.found_bytes();
         match &columns.timeline {
             Some(timeline) => {
-                Versions { columns, timeline, action, context }.apply(working, rows, active, outcome, most_bytes)
+                let is_superseded = timeline.is_constant() && state.snapshot_time.is_superseded();
+                Versions { columns, timeline, action, is_superseded, context }
+                    .apply(working, rows, active, outcome, most_bytes)
             }
             None => Plain { columns, action, context }.apply(working, rows, active, outcome, most_bytes),
         }
     }
 
-    /// Deletes the keys that the source lacked, if it is a snapshot.
+    /// Does what has waited for the source's end, such as deleting the keys that a snapshot lacked.
     pub fn end_pass(&self, context: &Context) -> Result<()> {
-        let state = &mut *self.state.lock();
-        let Some(working) = &mut state.working else { return Ok(()) };
-        let time = std::mem::take(&mut state.snapshot_time);
-        state.absence = Sweep { columns: &self.columns, time, context }.run(working)?;
-        state.stats.counts.absent = state.absence.deleted;
-        if state.absence.newer > 0 {
-            let (name, newer) = (&self.name, state.absence.newer);
-            context.note(format!(
-                "{name}: absent keys that stay, since they changed after the source's latest --effective: {newer}"
-            ));
+        let State { working, snapshot_time: time, absence, stats, .. } = &mut *self.state.lock();
+        let (Some(working), Self { name, columns, .. }) = (working, self) else { return Ok(()) };
+        if let Some(timeline) = &columns.timeline {
+            Versions { columns, timeline, action: self.options.action, is_superseded: false, context }
+                .finish(working)?;
+        }
+        if working.effects.seen.is_none() {
+            return Ok(());
+        }
+        time.settle(columns, context)?;
+        if time.is_superseded() {
+            context.note(format!("{name}: a later snapshot has been loaded, so this one deletes nothing"));
+            return Ok(());
+        }
+        *absence = Sweep { columns, time, context }.run(working)?;
+        stats.counts.absent = absence.deleted;
+        let remarks = [
+            (absence.newer, "absent keys that stay, since they changed after the source's latest --effective"),
+            (absence.returned, "deleted keys that are back unchanged, and current again"),
+        ];
+        for (count, what) in remarks.into_iter().filter(|(count, _)| *count > 0) {
+            context.note(format!("{name}: {what}: {count}"));
         }
         Ok(())
     }
@@ -126,7 +141,7 @@ impl State {
     fn take_note_of(&mut self, columns: &super::Columns, rows: &Rows) -> Result<()> {
         let working = self.working.as_mut().expect("the step was opened");
         if let Some(seen) = &mut working.effects.seen {
-            rows.keys.iter().filter(|key| !key.is_empty()).try_for_each(|key| seen.push(key, &[]))?;
+            rows.keys.iter().filter(|key| !key.is_empty()).try_for_each(|key| Sighting::Present.record(key, seen))?;
             self.snapshot_time.observe(columns, rows);
         }
         if let Some(keyed) = &self.keyed {

@@ -189,6 +189,15 @@ impl Columns {
         upsert.keys.scope(&both, &FieldNames::new(&both, "the source"))?.compile(text, "--update-when")
     }
 
+    pub fn has(&self, purpose: Purpose) -> bool {
+        self.rules.iter().any(|rule| rule.purpose == purpose)
+    }
+
+    /// Whether some columns have history, and others are overwritten.
+    pub fn has_both_types(&self) -> bool {
+        self.has(Purpose::History) && self.has(Purpose::Value)
+    }
+
     pub fn flags(&self) -> impl Iterator<Item = &Flag> {
         [&self.current_flag, &self.deleted_flag, &self.inferred_flag].into_iter().flatten()
     }

@@ -1,5 +1,7 @@
 //! One key's versions in the store. Each has the key and then its start as its own key, so they lie in order.
 
+use std::collections::BTreeSet;
+
 use lookaside_store::btree::Verdict;
 use lookaside_store::probe::Span;
 
@@ -27,7 +29,7 @@ pub struct History<'a> {
     pub line: u64,
 }
 
-impl History<'_> {
+impl<'a> History<'a> {
     fn first_of(&mut self, span: Span) -> Result<Option<Version>> {
         let version = |Entry { mut key, row }| {
             key.drain(..self.key.len());
@@ -84,6 +86,39 @@ impl History<'_> {
             self.working.effects.keys_gained -= 1;
         }
         self.replace(Write::Close, version, &Version { start: version.start.clone(), row: draft.finish() })
+    }
+
+    /// A closed version as it is when it is current again.
+    pub fn reopened<'d>(&self, mut draft: Draft<'d>) -> Draft<'d>
+    where
+        'a: 'd,
+    {
+        draft.set(self.timeline.end.column, self.timeline.open_end.as_deref());
+        draft.set_flag(&self.columns.current_flag, true);
+        draft.set_flag(&self.columns.deleted_flag, false);
+        draft
+    }
+
+    /// Shows `visit` each version before the one that starts at `end`.
+    pub fn each_before(&mut self, end: &[u8], mut visit: impl FnMut(&mut Self, &Version) -> Result<()>) -> Result<()> {
+        let mut next = self.first()?;
+        while let Some(version) = next.filter(|version| &version.start[..] < end) {
+            visit(self, &version)?;
+            next = self.after(&version.start)?;
+        }
+        Ok(())
+    }
+
+    /// Gives every version the values that the last has in these columns.
+    pub fn overwrite_earlier(&mut self, columns: &BTreeSet<usize>) -> Result<()> {
+        let Some(last) = self.last()? else { return Ok(()) };
+        let cells: Vec<_> = row::cells(&last.row).collect();
+        self.each_before(&last.start, |history, old| {
+            let mut draft = Draft::of(&old.row);
+            columns.iter().for_each(|&column| draft.set(column, cells[column]));
+            let new = Version { start: old.start.clone(), row: draft.finish() };
+            if new.row == old.row { Ok(()) } else { history.replace(Write::Update, old, &new) }
+        })
     }
 
     fn put(&mut self, version: &Version) -> Result<()> {

@@ -21,6 +21,7 @@ mod restart;
 mod rows;
 mod saving;
 mod shape;
+mod snapshot;
 mod sorted;
 mod staging;
 mod target;
@@ -29,10 +30,9 @@ mod versions;
 mod way;
 mod working;
 
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use absent::{Absence, SnapshotTime};
+use absent::Absence;
 use changes::{BySequence, ChangeLog};
 pub use columns::Columns;
 use journal::Journal;
@@ -40,9 +40,11 @@ use keyed::Keyed;
 use lookaside_store::btree::Store;
 use lookaside_store::commit::{Prepared, Writer};
 use lookaside_store::memory::Reservation;
-pub use note::{Note, RunNote};
+use note::{Note, Notes};
+pub use note::{RunNote, clock_of};
 use parking_lot::Mutex;
-pub use plan::Surroundings;
+pub use plan::{CacheLocks, Surroundings};
+use snapshot::SnapshotTime;
 use sorted::Sorted;
 use target::Target;
 use working::{Effects, Working};
@@ -61,9 +63,8 @@ pub struct UpsertStep {
     pub columns: Columns,
     pub when: Option<Expression>,
     pub rejects: Option<Rejects>,
-    /// What identifies the things that this step commits to, and the place of its note. `None` if there are none.
-    pub lasting_name: Option<String>,
-    note_path: Option<PathBuf>,
+    /// `None` if it commits to nothing that lasts.
+    pub notes: Option<Notes>,
     source_names: Vec<String>,
     provenance: Provenance,
     /// The state's, for threads that must not wait for its lock.
@@ -118,6 +119,7 @@ impl UpsertStep {
             highest: state.recorded_highest.max(state.target.as_ref().map_or(0, |target| target.sequence_start)),
             log: state.target.is_some().then(|| ChangeLog::new(sorted(4))),
             seen: (self.options.dimension.on_absent == OnAbsent::Delete).then(|| sorted(8)),
+            overwritten: self.columns.has_both_types().then(|| sorted(16)),
             keys_gained: 0,
             is_partial: state.keyed.is_some(),
         };
@@ -145,6 +147,10 @@ impl UpsertStep {
         self.columns.check_unique(&mut store, &table)?;
         if store.fits() && strategy::reads_all_first(&budget.tuning, store.data_pages(), context.source_rows) {
             store.read_all(budget.threads)?;
+        }
+        // An empty dimension is being loaded from its beginning, whatever is recorded.
+        if state.keyed.is_none() && store.stats().entries == 0 {
+            state.snapshot_time.latest_before.clear();
         }
         state.working = Some(Working { store, effects });
         state.stats.build_seconds = started.elapsed().as_secs_f64();

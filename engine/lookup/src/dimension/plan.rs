@@ -1,9 +1,13 @@
 //! Settling what a dynamic cache starts from: a saved version, a target, a table, or nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use lookaside_store::commit::Writer;
+
 use super::columns::Sides;
 use super::keyed::Keyed;
 use super::shape::Shape;
-use super::{Columns, Note, State, Target, UpsertStep};
+use super::{Columns, Notes, State, Target, UpsertStep};
 use crate::budget::Budget;
 use crate::cache::{Provenance, Saved, named, open_cache, would_lose_upserts};
 use crate::databases::Transactions;
@@ -25,7 +29,30 @@ pub struct Surroundings<'a> {
     pub source_rows: Option<u64>,
     pub transactions: &'a mut Transactions,
     pub budget: &'a Budget,
-    pub observer: &'a Observer,
+    pub locks: &'a mut CacheLocks,
+}
+
+/// The right to write each of a job's dynamic caches, by name.
+#[derive(Default)]
+pub struct CacheLocks(BTreeMap<String, Writer>);
+
+impl CacheLocks {
+    /// They are taken in the order of their names and before any target's, so that no two jobs wait for each other.
+    pub fn take<'a>(
+        upserts: impl Iterator<Item = (&'a Upsert, ReadOptions)>,
+        budget: &Budget,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let names = upserts.filter_map(|(upsert, general)| upsert.kept_as(&general).transpose());
+        let mut locks = Self::default();
+        for name in names.collect::<Result<BTreeSet<_>>>()? {
+            let waiting =
+                || observer.notice(&format!("waiting for another process that is writing the cache {name:?}"));
+            let writer = named(budget, &name)?.writer(0, waiting)?;
+            locks.0.insert(name, writer);
+        }
+        Ok(locks)
+    }
 }
 
 impl Upsert {
@@ -50,15 +77,6 @@ impl Upsert {
         let key: Vec<_> = Names::all(&self.options.key).collect();
         Ok(Some(Provenance::without_fingerprint(&input).cache_name(&short_name(&input), &key)))
     }
-
-    /// What identifies the things that it commits to, if there are any.
-    pub(crate) fn lasting_name(&self, general: &ReadOptions) -> Result<Option<String>> {
-        let of_target = self.options.target.as_ref().map(|target| {
-            Provenance { table: target.identity(), ..Provenance::default() }
-                .cache_name("target", &self.options.target_table)
-        });
-        Ok(self.kept_as(general)?.or(of_target))
-    }
 }
 
 fn short_name(input: &Input) -> String {
@@ -66,9 +84,9 @@ fn short_name(input: &Input) -> String {
 }
 
 impl UpsertStep {
-    /// Takes the cache's lock, and the target's, and changes nothing yet.
+    /// Takes the target's lock, and changes nothing yet.
     pub fn plan(upsert: &Upsert, source: &[Field], surroundings: Surroundings) -> Result<Self> {
-        let Surroundings { general, source_rows, transactions, budget, observer } = surroundings;
+        let Surroundings { general, source_rows, transactions, budget, locks } = surroundings;
         let options = &upsert.options;
         let shape = Shape::new(upsert, source)?;
         let input = upsert.input(general);
@@ -78,7 +96,9 @@ impl UpsertStep {
             let saved = if transactions.is_trial {
                 Saved::open(budget, name)?
             } else {
-                state.lock_cache(name, budget, observer)?
+                let shared =
+                    || usage!("the dynamic cache {name:?} cannot be shared with another lookup of the same job");
+                Saved::of(name, state.writer.insert(locks.0.remove(name).ok_or_else(shared)?).current()?)?
             };
             saved.map_or(Ok(()), |saved| state.follow_saved(saved, upsert))?;
         }
@@ -101,7 +121,7 @@ impl UpsertStep {
             (None, input) => input.as_ref().map(Provenance::without_fingerprint).unwrap_or_default(),
         };
         state.follow_saved_key(&columns, budget)?;
-        let lasting_name = upsert.lasting_name(general)?;
+        let lasting_name = state.target.as_ref().map(Target::lasting_name).transpose()?.or(kept_as);
         let name = upsert.name.clone().or(upsert.cache.cache.clone()).or(input.as_ref().map(short_name));
         Ok(Self {
             name: name.unwrap_or("upsert".into()),
@@ -109,8 +129,7 @@ impl UpsertStep {
             columns,
             when: None,
             rejects: Rejects::open(options.rejects.as_deref(), options.on_bad_row, source, budget)?,
-            note_path: lasting_name.as_ref().map(|name| Note::path(name, budget)).transpose()?,
-            lasting_name,
+            notes: lasting_name.map(|name| Notes::new(name, budget)).transpose()?,
             source_names: source.iter().map(|field| field.name.clone()).collect(),
             provenance,
             keyed: state.keyed.as_ref().map(std::sync::Arc::downgrade),
@@ -134,13 +153,6 @@ impl UpsertStep {
 }
 
 impl State {
-    /// Gives the cache's latest version, if it has one.
-    fn lock_cache(&mut self, name: &str, budget: &Budget, observer: &Observer) -> Result<Option<Saved>> {
-        let waiting = || observer.notice(&format!("waiting for another process that is writing the cache {name:?}"));
-        let writer = self.writer.insert(named(budget, name)?.writer(0, waiting)?);
-        Saved::of(name, writer.current()?)
-    }
-
     /// Keeps the saved version, if the run is to carry it on.
     fn follow_saved(&mut self, saved: Saved, upsert: &Upsert) -> Result<()> {
         let (options, keeping) = (&upsert.options, &upsert.cache);
@@ -163,6 +175,7 @@ impl State {
         }
         self.recorded_highest = if keeping.recache { 0 } else { upserts.highest };
         self.last_token = upserts.token;
+        self.snapshot_time.latest_before = if starts_over { Vec::new() } else { upserts.latest_snapshot };
         self.saved = (!starts_over).then_some(saved);
         Ok(())
     }
@@ -178,6 +191,7 @@ impl State {
         if upsert.options.target.is_some() {
             let target = Target::open(input, upsert, shape, transactions, budget)?;
             self.recorded_highest = self.recorded_highest.max(target.highest);
+            self.snapshot_time.latest_before = target.latest_snapshot()?;
             self.from = Some(target.reader()?);
             self.target = Some(target);
         } else if self.saved.is_none() {

@@ -2,40 +2,34 @@
 //!
 //! Before it commits, a run leaves a note for each upsert: of which command it is, and of a random token, which the
 //! commit then puts in the target and the cache. The notes go last of all. If the same command finds its note, the
-//! token has landed, and its rows are the same, then the work is done and must not be done again.
+//! token has landed, and its rows are the same, then the work is done and must not be done again. Another
+//! command replaces the token, so it first sets a note that has landed aside, under the hash of that note's run.
 //!
 //! Upserts that do not share a transaction commit one after another. Once the first has, the run counts as committed,
 //! and the next run of the job gives the others the rows in their journals.
-
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
 
 use lookaside_store::memory::Reservation;
 
 use super::UpsertStep;
 use super::journal::Journal;
-use super::note::{JournalNote, Note, RunNote};
+use super::note::{JournalNote, Note, Notes, RunNote};
 use crate::Result;
 use crate::budget::Budget;
-use crate::error::{Doing, usage};
+use crate::error::usage;
 use crate::flow::Context;
-
-fn journal_path(note: &Path) -> PathBuf {
-    note.with_extension("redo")
-}
 
 impl UpsertStep {
     /// Reads the note of an interrupted run, if there is one. `peers` is what this run's notes will have.
     pub fn recover(&self, peers: &[String]) -> Result<()> {
-        let Some(path) = &self.note_path else { return Ok(()) };
+        let Some(notes) = &self.notes else { return Ok(()) };
         let state = &mut *self.state.lock();
-        let Some(note) = Note::read(path) else { return Ok(()) };
+        let Some(note) = notes.latest() else { return Ok(()) };
         if !note.shared.peers.is_empty() && note.shared.peers != peers {
             return Err(usage!(
                 "a job that changes {} and other tables was interrupted as it committed; run that job again first, \
                  or remove {} to leave it as it is",
                 self.name,
-                path.display()
+                notes.latest_path().display()
             ));
         }
         let has_landed = note.shared.token == state.landed_token();
@@ -46,10 +40,16 @@ impl UpsertStep {
         Ok(())
     }
 
-    /// The interrupted run, if this upsert's part of it was committed.
+    /// The last run, if it was interrupted after this upsert's part of it was committed.
     pub fn landed_run(&self) -> Option<RunNote> {
         let state = self.state.lock();
         state.earlier.as_ref().map(|note| note.shared.clone()).filter(|run| run.token == state.landed_token())
+    }
+
+    /// The note of an interrupted run with this hash that committed, whether or not others have come since.
+    pub fn landed_note_of(&self, run: &str) -> Option<Note> {
+        let is_last = self.landed_run().is_some_and(|last| last.run.as_deref() == Some(run));
+        if is_last { self.state.lock().earlier.clone() } else { self.notes.as_ref()?.set_aside_for(run) }
     }
 
     /// Whether it had a part in that run, and did not commit it.
@@ -60,9 +60,9 @@ impl UpsertStep {
     }
 
     pub fn start_journal(&self, budget: &Budget) -> Result<()> {
-        let Some(path) = &self.note_path else { return Ok(()) };
+        let Some(notes) = &self.notes else { return Ok(()) };
         budget.disk.create_dir()?;
-        self.state.lock().journal = Some(Journal::create(journal_path(path))?);
+        self.state.lock().journal = Some(Journal::create(notes.journal_path())?);
         Ok(())
     }
 
@@ -80,7 +80,7 @@ impl UpsertStep {
     /// Applies the journal of the interrupted run, as that run did.
     pub fn replay(&self, memory: Reservation, context: &Context) -> Result<()> {
         let earlier = self.state.lock().earlier.clone();
-        let (Some(path), Some(Note { journal: Some(journal), sequence, .. })) = (&self.note_path, earlier) else {
+        let (Some(notes), Some(Note { journal: Some(journal), sequence, .. })) = (&self.notes, earlier) else {
             return Ok(());
         };
         if journal.shape != self.shape_hash() {
@@ -88,7 +88,7 @@ impl UpsertStep {
                 "the last run of this job was interrupted before it committed to {}, whose columns or options have \
                  changed since; run it again as it was, or remove {} to lose those changes",
                 self.name,
-                path.display()
+                notes.latest_path().display()
             ));
         }
         // The numbers that it moved the sequence past are its own, whoever has drawn one since.
@@ -97,7 +97,7 @@ impl UpsertStep {
         }
         self.open(memory, context)?;
         let apply = |rows| self.apply(&rows, context, &mut |_, _| Ok(()));
-        Journal::replay(&journal_path(path), journal.length, &self.columns, apply)?;
+        Journal::replay(&notes.journal_path(), journal.length, &self.columns, apply)?;
         self.end_pass(context)?;
         if self.state.lock().highest() != journal.highest {
             context.note(format!(
@@ -108,24 +108,22 @@ impl UpsertStep {
         Ok(())
     }
 
-    /// Takes over the interrupted run's counts.
-    pub fn resume(&self) {
-        let state = &mut *self.state.lock();
-        state.stats.counts = state.earlier.as_ref().map(|note| note.counts).unwrap_or_default();
-    }
-
-    /// Undoes a pass that was made only to see its rows. Returns the memory with which to open the step again.
-    pub fn discard_pass(&self) -> Result<Option<Reservation>> {
-        let state = &mut *self.state.lock();
-        state.journal = None;
-        let Some((target, working)) = state.target.as_ref().zip(state.working.take()) else { return Ok(None) };
-        state.from = Some(target.reader()?);
-        Ok(Some(working.into_memory()))
+    /// Takes over the counts of the interrupted run with this hash.
+    pub fn resume(&self, run: &str) {
+        let notes = self.notes.as_ref();
+        let latest = notes.and_then(Notes::latest).filter(|note| note.shared.run.as_deref() == Some(run));
+        let own = latest.or_else(|| notes?.set_aside_for(run));
+        self.state.lock().stats.counts = own.map(|note| note.counts).unwrap_or_default();
     }
 
     /// Leaves the note, and only then moves the target's sequence.
     pub fn announce(&self, run: &RunNote, budget: &Budget) -> Result<()> {
-        let Some(path) = &self.note_path else { return Ok(()) };
+        let Some(notes) = &self.notes else { return Ok(()) };
+        if let Some(unfinished) =
+            self.landed_run().and_then(|last| last.run).filter(|last| Some(last) != run.run.as_ref())
+        {
+            notes.set_aside(&unfinished)?;
+        }
         let state = &mut *self.state.lock();
         let (highest, counts) = (state.highest(), state.stats.counts);
         let target = state.target.as_ref().filter(|_| counts.inserted + counts.new_versions > 0);
@@ -139,24 +137,7 @@ impl UpsertStep {
             note.journal = Some(JournalNote { length: journal.keep()?, shape: self.shape_hash(), highest });
         }
         budget.disk.create_dir()?;
-        let write = || {
-            let mut file = std::fs::File::create(path)?;
-            file.write_all(serde_json::json!(note).to_string().as_bytes())?;
-            file.sync_all()?;
-            std::fs::File::open(budget.disk.dir())?.sync_all()
-        };
-        write().doing("write", path.display())?;
+        notes.write(&note)?;
         target.zip(note.sequence).map_or(Ok(()), |(target, advance)| target.advance(advance))
-    }
-
-    /// After this, the same command is a new run.
-    pub fn forget_run(&self) -> Result<()> {
-        for path in self.note_path.iter().flat_map(|note| [journal_path(note), note.clone()]) {
-            match std::fs::remove_file(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                outcome => outcome.doing("remove", path.display())?,
-            }
-        }
-        Ok(())
     }
 }

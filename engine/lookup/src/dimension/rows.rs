@@ -4,6 +4,7 @@ use lookaside_store::btree::LoadBatch;
 use lookaside_store::bytes::Records;
 
 use super::Columns;
+use super::columns::Purpose;
 use super::shape::Supply;
 use crate::Result;
 use crate::batch::{BadRow, Batch, Cells, Column};
@@ -70,11 +71,14 @@ impl Columns {
         };
         let mut rows = Rows::new(source, intents);
         for rule in &self.rules {
-            let Converted { cells, bad } = match (&rule.way, rule.supply, &times) {
+            let Converted { cells, mut bad } = match (&rule.way, rule.supply, &times) {
                 (Some(way), Supply::Source(place), _) => way.apply(&rows.source.columns[place])?,
                 (Some(way), _, Some(times)) => way.apply(times)?,
                 _ => Cells::nulls(rows.source.len()).into(),
             };
+            if matches!(rule.supply, Supply::Source(_)) && rule.purpose != Purpose::Key {
+                bad.retain(|bad| rows.intents[bad.row] != Intent::Delete);
+            }
             rows.incoming.push(cells);
             rows.mark_bad(bad);
         }

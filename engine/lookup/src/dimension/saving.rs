@@ -26,6 +26,9 @@ impl UpsertStep {
             && let Some(log) = &mut working.effects.log
         {
             target.apply(&self.columns, log, token, working.effects.highest, context)?;
+            if self.columns.timeline.is_some() {
+                target.record_snapshot(own.snapshot_time.latest())?;
+            }
         }
         drop(state);
         self.prepare_cache(token)
@@ -50,6 +53,7 @@ impl UpsertStep {
             is_only_copy: state.target.is_none(),
             upkeep: self.options.dimension.upkeep(),
             unused_bytes: Some(unused_bytes),
+            latest_snapshot: state.snapshot_time.latest().to_vec(),
         });
         writer.format = definition.format();
         state.prepared = Some(writer.prepare(&mut working.store, &definition.to_bytes())?);

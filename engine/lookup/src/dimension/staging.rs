@@ -126,7 +126,8 @@ impl<'a> Staging<'a> {
     pub fn push(&mut self, change: RowChange, serial: u64) -> Result<()> {
         let cells: Vec<_> = row::cells(change.row).collect();
         let is_insert = change.write.is_insert();
-        self.group.write = change.write.min(Write::NewKey);
+        // One statement makes all the inserts, so that they keep their order.
+        self.group.write = if is_insert { Write::NewKey } else { change.write };
         self.group.nulls.clear();
         if !is_insert {
             self.group.nulls.extend(self.roles.identity.iter().map(|&column| cells[column].is_none()));

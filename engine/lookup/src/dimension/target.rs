@@ -13,6 +13,7 @@ use super::shape::{Shape, Supply};
 use super::staging::Staging;
 use crate::Result;
 use crate::budget::Budget;
+use crate::cache::Provenance;
 use crate::convert::Typing;
 use crate::databases::{DatabaseTable, MARKERS, Sequence, TableKeys, Transaction, Transactions, literal};
 use crate::flow::Context;
@@ -88,6 +89,38 @@ impl Target {
             sequence_start: 0,
             is_keyed_by_sequence: false,
         })
+    }
+
+    /// The same however the table is spelled.
+    pub fn lasting_name(&self) -> Result<String> {
+        let database = Provenance { table: self.input.table.identity(), ..Provenance::default() };
+        Ok(database.cache_name("target", &self.full_name()?))
+    }
+
+    fn full_name(&self) -> Result<String> {
+        self.table.connection.lock().full_name(&self.table.from)
+    }
+
+    /// The name of the marker that has the time of the latest snapshot, as SQL.
+    fn snapshot_marker(&self) -> Result<String> {
+        Ok(literal(&format!("snapshot {}", self.full_name()?)))
+    }
+
+    /// Encoded, and empty if there has been none.
+    pub fn latest_snapshot(&self) -> Result<Vec<u8>> {
+        let query = format!("SELECT token FROM {MARKERS} WHERE target = {}", self.snapshot_marker()?);
+        let token = self.table.connection.lock().first_cell(&query)?;
+        Ok(token.and_then(|token| hex::decode(token).ok()).unwrap_or_default())
+    }
+
+    pub fn record_snapshot(&self, time: &[u8]) -> Result<()> {
+        let marker = self.snapshot_marker()?;
+        let mut connection = self.table.connection.lock();
+        connection.execute(&format!("DELETE FROM {MARKERS} WHERE target = {marker}"))?;
+        if !time.is_empty() {
+            connection.execute(&format!("INSERT INTO {MARKERS} VALUES ({marker}, '{}', 0)", hex::encode(time)))?;
+        }
+        Ok(())
     }
 
     /// The rows as they were before this run.

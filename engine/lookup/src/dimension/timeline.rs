@@ -57,6 +57,11 @@ impl Timeline {
         Ok(())
     }
 
+    /// Whether every row has the same time.
+    pub fn is_constant(&self) -> bool {
+        self.effective.columns().next().is_none()
+    }
+
     fn is_current(&self, version: &[u8]) -> bool {
         let Some(end) = row::cells(version).nth(self.end.column).flatten() else { return true };
         let reading: &Reading = &self.end.reading;

@@ -3,6 +3,8 @@
 //! Only a key's last version is ever closed or reopened, and a new one starts no earlier than that ends. So versions
 //! never overlap, and at most the last is current.
 
+use std::collections::BTreeSet;
+
 use lookaside_store::probe::{Found, Probes};
 
 use super::Columns;
@@ -12,6 +14,7 @@ use super::editing::{Change, Draft, Incoming, is_set};
 use super::history::{History, Version};
 use super::outcome::Outcome;
 use super::rows::{Intent, Rows};
+use super::snapshot::Sighting;
 use super::timeline::Timeline;
 use super::working::{Working, span_of};
 use crate::Result;
@@ -24,6 +27,8 @@ pub struct Versions<'a> {
     pub columns: &'a Columns,
     pub timeline: &'a Timeline,
     pub action: Action,
+    /// Whether the source is a snapshot, and a later one has been loaded already.
+    pub is_superseded: bool,
     pub context: &'a Context<'a>,
 }
 
@@ -78,6 +83,25 @@ impl Versions<'_> {
         Ok(done)
     }
 
+    /// Gives the earlier versions of each key what the pass has written only to the last.
+    pub fn finish(&self, working: &mut Working) -> Result<()> {
+        let Some(overwritten) = &mut working.effects.overwritten else { return Ok(()) };
+        let mut records = overwritten.read()?;
+        records.next_record()?;
+        while let Some(key) = records.current().map(|record| record.key.to_vec()) {
+            self.context.check_cancelled()?;
+            let mut changed = BTreeSet::new();
+            while let Some(record) = records.current().filter(|record| record.key == key) {
+                changed
+                    .extend(record.value.as_chunks().0.iter().map(|&column| usize::from(u16::from_le_bytes(column))));
+                records.next_record()?;
+            }
+            History { columns: self.columns, timeline: self.timeline, working, key: &key, line: 0 }
+                .overwrite_earlier(&changed)?;
+        }
+        Ok(())
+    }
+
     /// Brings in the pages of these keys' last versions together, from the disk or into the processor's cache.
     fn read_ahead(&self, working: &mut Working, rows: &Rows, window: &[usize]) -> Result<()> {
         if window.len() == 1 {
@@ -112,7 +136,15 @@ impl Event<'_> {
         if action == Action::InsertOnly {
             return self.find(last);
         }
-        match self.end_of(&last)? {
+        let end = self.end_of(&last)?;
+        if let Some(seen) = &mut self.history.working.effects.seen {
+            match &end {
+                _ if is_delete => Sighting::Deleted.record(self.history.key, seen)?,
+                Some(end) if self.time < &end[..] => Sighting::BeforeItsDelete.record(self.history.key, seen)?,
+                _ => {}
+            }
+        }
+        match end {
             None if !is_delete && is_set(&columns.inferred_flag, &last.row) => self.fill_in(last),
             // An inferred version's start is only that of the first fact.
             None if is_delete && (self.time >= &last.start[..] || is_set(&columns.inferred_flag, &last.row)) => {
@@ -200,7 +232,8 @@ impl Event<'_> {
     fn change(&mut self, current: Version) -> Result<Applied> {
         let incoming = self.incoming;
         let has_new_history = incoming.differs(Purpose::History, &current.row);
-        let is_change = has_new_history || incoming.differs(Purpose::Value, &current.row);
+        let is_change =
+            has_new_history || (!self.versions.is_superseded && incoming.differs(Purpose::Value, &current.row));
         if !is_change || !incoming.may_update(&current.row, &self.versions.context.origin)? {
             return Ok(Applied::to(Some(current), Change::Unchanged));
         }
@@ -217,13 +250,9 @@ impl Event<'_> {
 
     /// A key that comes back at the very time of its delete was never gone.
     fn reopen(&mut self, last: Version) -> Result<Applied> {
-        let Versions { columns, timeline, .. } = *self.versions;
         self.overwrite_all(&last)?;
-        let mut draft = self.incoming.over(&last.row);
-        draft.set(timeline.end.column, timeline.open_end.as_deref());
-        draft.set_flag(&columns.current_flag, true);
-        draft.set_flag(&columns.deleted_flag, false);
-        draft.set_flag(&columns.inferred_flag, false);
+        let mut draft = self.history.reopened(self.incoming.over(&last.row));
+        draft.set_flag(&self.versions.columns.inferred_flag, false);
         self.rewrite(&last, draft)?;
         self.history.working.effects.keys_gained += 1;
         Ok(Applied::to(Some(last), Change::Updated))
@@ -232,33 +261,40 @@ impl Event<'_> {
     /// Gives every version the values without history in which this row differs from the last. Returns the last as
     /// it then is, if there are any.
     fn overwrite_all(&mut self, last: &Version) -> Result<Option<Version>> {
-        let changed: Vec<_> = self.incoming.changes(Purpose::Value, &last.row).collect();
-        let mut overwritten = None;
-        let mut next = if changed.is_empty() { None } else { self.history.first()? };
-        while let Some(old) = next {
-            let mut draft = Draft::of(&old.row);
-            for &column in &changed {
-                self.check_has_no_history(column, &old, last)?;
-                draft.set(column, self.incoming.cell(column));
-            }
-            let new = overwritten.insert(Version { start: old.start.clone(), row: draft.finish() });
-            self.history.replace(Write::Update, &old, new)?;
-            next = if old.start == last.start { None } else { self.history.after(&old.start)? };
+        let changed: BTreeSet<_> = self.incoming.changes(Purpose::Value, &last.row).collect();
+        if changed.is_empty() {
+            return Ok(None);
         }
-        Ok(overwritten)
+        self.check_has_no_history(&changed, last)?;
+        let mut draft = Draft::of(&last.row);
+        changed.iter().for_each(|&column| draft.set(column, self.incoming.cell(column)));
+        let new = Version { start: last.start.clone(), row: draft.finish() };
+        self.history.replace(Write::Update, last, &new)?;
+        match &mut self.history.working.effects.overwritten {
+            // A key may get many versions in one run, and the earlier ones need only the last of these values.
+            Some(later) => {
+                let columns: Vec<_> = changed.iter().flat_map(|&column| (column as u16).to_le_bytes()).collect();
+                later.push(self.history.key, &columns)?;
+            }
+            None => self.history.overwrite_earlier(&changed)?,
+        }
+        Ok(Some(new))
     }
 
     /// Without any `--history`, versions that differ show that the option has been forgotten.
-    fn check_has_no_history(&self, column: usize, version: &Version, last: &Version) -> Result<()> {
+    fn check_has_no_history(&mut self, changed: &BTreeSet<usize>, last: &Version) -> Result<()> {
         let columns = self.versions.columns;
-        let [own, latest] = [version, last].map(|version| row::cells(&version.row).nth(column));
-        if own == latest || columns.rules.iter().any(|rule| rule.purpose == Purpose::History) {
+        if columns.has(Purpose::History) {
             return Ok(());
         }
-        let name = &columns.layout.fields[column].name;
-        Err(usage!(
-            "the versions of a key differ in {name:?}, and this upsert would overwrite them all; give --history"
-        ))
+        self.history.each_before(&last.start, |_, version| {
+            let differs = |&&column: &&usize| row::cells(&version.row).nth(column) != row::cells(&last.row).nth(column);
+            let Some(&column) = changed.iter().find(differs) else { return Ok(()) };
+            let name = &columns.layout.fields[column].name;
+            Err(usage!(
+                "the versions of a key differ in {name:?}, and this upsert would overwrite them all; give --history"
+            ))
+        })
     }
 
     /// A row from before the key's last change. It is fine if the versions already say what it does.

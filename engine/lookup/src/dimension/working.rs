@@ -22,6 +22,8 @@ pub struct Effects {
     pub log: Option<ChangeLog>,
     /// The source's keys, if those that it lacks are to be deleted.
     pub seen: Option<Sorted>,
+    /// The keys whose earlier versions are still to get some of the last one's values, with those columns.
+    pub overwritten: Option<Sorted>,
     /// How many more keys are live than before the run.
     pub keys_gained: i64,
     /// Whether the store has only the keys that were asked for. A deleted one then stays, with an empty row.
@@ -37,7 +39,9 @@ impl Effects {
 impl Working {
     pub fn into_memory(self) -> Reservation {
         let mut memory = self.store.into_memory();
-        for sorted in self.effects.log.map(|log| log.records).into_iter().chain(self.effects.seen) {
+        for sorted in
+            self.effects.log.map(|log| log.records).into_iter().chain(self.effects.seen).chain(self.effects.overwritten)
+        {
             memory.merge(sorted.into_memory());
         }
         memory

@@ -26,7 +26,7 @@ pub struct CommitOrder {
 impl CommitOrder {
     /// The transaction that has the output table goes first, since no journal could bring back those rows.
     pub fn new(steps: &[PipelineStep], with_output: Option<Arc<Transaction>>) -> Self {
-        let lasting = || upserts(steps).enumerate().filter(|(_, step)| step.lasting_name.is_some());
+        let lasting = || upserts(steps).enumerate().filter(|(_, step)| step.notes.is_some());
         let first = with_output.or_else(|| lasting().next()?.1.transaction());
         let is_in_first =
             |step: &UpsertStep| first.as_ref().zip(step.transaction()).is_some_and(|(a, b)| Arc::ptr_eq(a, &b));
@@ -41,8 +41,8 @@ impl CommitOrder {
     }
 
     /// The very last step. The first note goes last, since that is the one by which a rerun knows.
-    pub fn forget_run(&self, steps: &[PipelineStep]) -> Result<()> {
-        self.of(steps).into_iter().rev().try_for_each(UpsertStep::forget_run)
+    pub fn forget_run(&self, steps: &[PipelineStep], run: Option<&str>) -> Result<()> {
+        self.of(steps).into_iter().rev().flat_map(|step| &step.notes).try_for_each(|notes| notes.forget(run))
     }
 }
 
@@ -52,6 +52,15 @@ pub struct Destinations<'a> {
     pub order: &'a CommitOrder,
     pub output: &'a dyn Sink,
     pub context: &'a Context<'a>,
+}
+
+/// What earlier runs have left unfinished.
+pub enum Recovery {
+    Nothing,
+    /// The last run of this job committed some of its upserts, and not the others.
+    HalfCommitted(RunNote),
+    /// A run with this one's hash committed.
+    Committed(RunNote),
 }
 
 /// The memory of each upsert, until it is used.
@@ -74,14 +83,19 @@ impl Destinations<'_> {
         if self.order.together == self.order.all.len() {
             return Vec::new();
         }
-        self.order.of(self.steps).iter().filter_map(|step| step.lasting_name.clone()).collect()
+        self.order.of(self.steps).iter().filter_map(|step| Some(step.notes.as_ref()?.name.clone())).collect()
     }
 
-    /// The interrupted run that had committed, if there is one.
-    pub fn recover(&self) -> Result<Option<RunNote>> {
+    /// `run` is this run's hash.
+    pub fn recover(&self, run: Option<&str>) -> Result<Recovery> {
         let (lasting, peers) = (self.order.of(self.steps), self.peers());
         lasting.iter().try_for_each(|step| step.recover(&peers))?;
-        Ok(lasting.first().and_then(|first| first.landed_run()))
+        let Some(first) = lasting.first() else { return Ok(Recovery::Nothing) };
+        if let Some(last) = first.landed_run().filter(|last| lasting.iter().any(|step| step.lags_behind(last))) {
+            return Ok(Recovery::HalfCommitted(last));
+        }
+        let own = run.and_then(|run| first.landed_note_of(run));
+        Ok(own.map_or(Recovery::Nothing, |note| Recovery::Committed(note.shared)))
     }
 
     /// Commits the upserts that such a run did not get to.
@@ -130,9 +144,9 @@ impl Destinations<'_> {
     }
 
     /// Finishes an interrupted run that had committed. Only a cache that lags behind its target is left to load.
-    pub fn complete(&self, shares: Shares) -> Result<()> {
+    pub fn complete(&self, run: &RunNote, shares: Shares) -> Result<()> {
         for (step, share) in self.upserts().zip(shares) {
-            step.resume();
+            step.resume(run.run.as_deref().unwrap_or_default());
             share.map_or(Ok(()), |memory| step.catch_up_cache(memory, self.context))?;
         }
         let note =

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Job, Step};
 use crate::error::usage;
 use crate::options::steps::Upsert;
-use crate::{Observer, Result, Table};
+use crate::{Observer, Result, Stats, Table};
 
 const STANDARD_INPUT: &str = "/proc/self/fd/0";
 const STANDARD_OUTPUT: &str = "/proc/self/fd/1";
@@ -38,6 +38,13 @@ impl FileId {
 impl Job {
     pub(super) fn upserts(&self) -> impl Iterator<Item = &Upsert> {
         self.steps.iter().filter_map(|step| if let Step::Upsert(upsert) = step { Some(&**upsert) } else { None })
+    }
+
+    /// The targets and the output table, each with its database.
+    pub(super) fn written_tables(&self) -> impl Iterator<Item = (&Table, &String)> {
+        let targets = self.upserts().map(|upsert| (&upsert.options.target, &upsert.options.target_table));
+        let all = targets.chain([(&self.output.output, &self.output.output_table)]);
+        all.filter_map(|(database, table)| database.as_ref().filter(|own| own.is_database()).zip(table.as_ref()))
     }
 
     /// The tables that the steps read, and their targets.
@@ -71,6 +78,12 @@ impl Job {
 /// Without `has_output`, the rows are not written anywhere.
 pub fn check(job: &Job, observer: &Observer, has_output: bool) -> Result<()> {
     let output = has_output.then(|| job.output.output.as_ref().unwrap_or(&Table::Standard));
+    // Only once the stats are known to have a file of their own may they tell of a failure.
+    check_reports(job, observer, output)?;
+    check_tables(job, observer, output).inspect_err(|error| observer.failed(Stats::default(), error))
+}
+
+fn check_tables(job: &Job, observer: &Observer, output: Option<&Table>) -> Result<()> {
     check_caches(job)?;
     check_locks(job)?;
     if matches!(job.source, Table::Standard) && job.step_tables().any(|table| matches!(table, Table::Standard)) {
@@ -79,7 +92,6 @@ pub fn check(job: &Job, observer: &Observer, has_output: bool) -> Result<()> {
     if let Some(Table::File(path)) = output {
         check_output(job, path)?;
     }
-    check_reports(job, observer, output)?;
     let Some(dir) = &job.tuning.cache_disk else { return Ok(()) };
     let paths = job.inputs().chain(output).filter_map(Table::path).chain(job.reports(observer));
     let paths = paths
@@ -104,12 +116,12 @@ fn check_caches(job: &Job) -> Result<()> {
 }
 
 fn check_locks(job: &Job) -> Result<()> {
-    let targets = job.upserts().map(|upsert| (&upsert.options.target, &upsert.options.target_table));
     let mut locks = HashSet::new();
-    for (database, table) in targets.chain([(&job.output.output, &job.output.output_table)]) {
-        let (Some(database @ Table::Database(_)), Some(table)) = (database, table) else { continue };
+    for (database, table) in job.written_tables() {
         if !locks.insert((database.identity(), table.to_lowercase())) {
-            return Err(usage!("each target, and the output, needs a table of its own, and two have {table:?}"));
+            return Err(usage!(
+                "each target, and the output, needs a table of its own, and two have {table:?}; for a second role of one dimension, make its members in a job of their own and use a static lookup"
+            ));
         }
     }
     Ok(())

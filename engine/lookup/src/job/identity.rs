@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use super::{Job, Step};
 use crate::Table;
 use crate::budget::Budget;
-use crate::dimension::Note;
-use crate::options::steps::{Lookup, Upsert};
+use crate::dimension::clock_of;
+use crate::options::steps::Lookup;
 use crate::table::fingerprint;
 
 pub struct RunIdentity {
@@ -18,6 +18,7 @@ pub struct RunIdentity {
     pub covers_inputs: bool,
     /// Whether a lookup may read what the job itself commits. Only the source then tells one run from another.
     pub reads_own_work: bool,
+    may_read_clock: bool,
 }
 
 impl RunIdentity {
@@ -41,28 +42,21 @@ impl RunIdentity {
             hash: format!("{:032x}", xxhash_rust::xxh3::xxh3_128(command.as_bytes())),
             covers_inputs: states.iter().all(Option::is_some)
                 && !steps.iter().any(|step| matches!(step, Step::Prepared(_))),
+            may_read_clock: command.to_ascii_uppercase().contains("CURRENT_"),
             reads_own_work: job.lookups().any(|lookup| may_read_work_of(job, lookup)),
         })
     }
 
-    /// The clock of an interrupted run that was this one.
-    pub fn earlier_clock(&self, job: &Job, budget: &Budget) -> Option<SystemTime> {
-        let of_upsert = |upsert: &Upsert| {
-            let name = upsert.lasting_name(&job.reading_for(upsert)).ok()??;
-            let run = Note::read(&Note::path(&name, budget).ok()?)?.shared;
-            run.now.filter(|_| run.run.as_ref() == Some(&self.hash))
-        };
-        job.upserts().find_map(of_upsert)
+    /// The clock of an interrupted run that may have been this one, if the job reads it.
+    pub fn earlier_clock(&self, budget: &Budget) -> Option<SystemTime> {
+        self.may_read_clock.then(|| clock_of(&self.hash, budget))?
     }
 }
 
 /// A query is taken to read a table whose name it has.
 fn may_read_work_of(job: &Job, lookup: &Lookup) -> bool {
-    let targets = job.upserts().map(|upsert| (&upsert.options.target, &upsert.options.target_table));
-    let mut written = targets.chain([(&job.output.output, &job.output.output_table)]);
     let options = &lookup.table_options;
-    written.any(|written| {
-        let (Some(database), Some(table)) = written else { return false };
+    job.written_tables().any(|(database, table)| {
         let is_named = options.lookup_table.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(table))
             || options.lookup_sql.as_ref().is_some_and(|query| query.to_lowercase().contains(&table.to_lowercase()));
         is_named && database.identity() == lookup.table.identity()

@@ -13,7 +13,7 @@ use crate::budget::Budget;
 use crate::cache::{Cache, CacheId, Catalog, Catalogued};
 use crate::convert::Checks;
 use crate::databases::{DatabaseTable, Transactions};
-use crate::dimension::{Surroundings, UpsertStep};
+use crate::dimension::{CacheLocks, Surroundings, UpsertStep};
 use crate::error::usage;
 use crate::expr::{Expression, Scope};
 use crate::flow::Rejects;
@@ -57,6 +57,7 @@ pub struct Planner<'a> {
     source_fields: Vec<Field>,
     added: Vec<Vec<Field>>,
     selection: Option<Vec<usize>>,
+    locks: CacheLocks,
     pub transactions: Transactions,
     pub output: Contents,
 }
@@ -110,7 +111,9 @@ impl<'a> Planner<'a> {
         observer: &Observer,
     ) -> Result<Self> {
         let zone = job.output_timezone().map(|name| key::timezone(name)).transpose()?;
+        let upserts = job.upserts().filter(|_| !transactions.is_trial).map(|upsert| (upsert, job.reading_for(upsert)));
         let mut planner = Self {
+            locks: CacheLocks::take(upserts, budget, observer)?,
             job,
             budget,
             catalog: Catalog::new(budget, &job.read),
@@ -136,11 +139,10 @@ impl<'a> Planner<'a> {
         for (index, step) in job.steps.iter().enumerate() {
             let width = fields.len();
             let names = FieldNames::new(&fields, &source.origin.name);
-            let drafted =
-                planner.step(step, &mut fields, &names, observer).map_err(|error| match job.places.get(index) {
-                    Some(place) if error.kind().is_wrong_job() => error.at(place),
-                    _ => error,
-                })?;
+            let drafted = planner.step(step, &mut fields, &names).map_err(|error| match job.places.get(index) {
+                Some(place) if error.kind().is_wrong_job() => error.at(place),
+                _ => error,
+            })?;
             let Some(drafted) = drafted else { continue };
             planner.added.push(match drafted {
                 Drafted::Ready(PipelineStep::Column { replaced: Some(column), .. }) => vec![fields[column].clone()],
@@ -210,13 +212,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `None` for an unconnected lookup, which is planned where it is called.
-    fn step(
-        &mut self,
-        step: &Step,
-        fields: &mut Vec<Field>,
-        names: &FieldNames,
-        observer: &Observer,
-    ) -> Result<Option<Drafted>> {
+    fn step(&mut self, step: &Step, fields: &mut Vec<Field>, names: &FieldNames) -> Result<Option<Drafted>> {
         let source = Side { fields, names };
         Ok(Some(match step {
             Step::Lookup(lookup) if lookup.args.is_some() => return lookup.check_callable().map(|()| None),
@@ -235,7 +231,7 @@ impl<'a> Planner<'a> {
                 self.prepared.push(version);
                 Drafted::Ready(PipelineStep::Lookup(step.into()))
             }
-            Step::Upsert(upsert) => Drafted::Ready(self.upsert_step(upsert, fields, names, observer)?),
+            Step::Upsert(upsert) => Drafted::Ready(self.upsert_step(upsert, fields, names)?),
             Step::Column { name, value } => Drafted::Ready(self.column_step(name, value, fields, names)?),
             Step::Filter { condition } => {
                 let zone = self.job.output_timezone().map(String::as_str);
@@ -298,13 +294,7 @@ impl<'a> Planner<'a> {
         Ok(binding)
     }
 
-    fn upsert_step(
-        &mut self,
-        upsert: &Upsert,
-        fields: &mut Vec<Field>,
-        names: &FieldNames,
-        observer: &Observer,
-    ) -> Result<PipelineStep> {
+    fn upsert_step(&mut self, upsert: &Upsert, fields: &mut Vec<Field>, names: &FieldNames) -> Result<PipelineStep> {
         let typed = self.typed_for_step(fields, names, &upsert.types)?;
         let general = self.job.reading_for(upsert);
         let surroundings = Surroundings {
@@ -312,7 +302,7 @@ impl<'a> Planner<'a> {
             source_rows: self.source_rows,
             transactions: &mut self.transactions,
             budget: self.budget,
-            observer,
+            locks: &mut self.locks,
         };
         let mut step = UpsertStep::plan(upsert, &typed, surroundings)?;
         if let Some(text) = &upsert.options.when {

@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use super::build::with_prebuilding;
 use super::check::{StepPlan, described};
-use super::commit::{CommitOrder, Destinations, Shares};
+use super::commit::{CommitOrder, Destinations, Recovery, Shares};
 use super::identity::RunIdentity;
 use super::plan::{Planned, Planner};
 use super::report::Report;
@@ -47,6 +47,20 @@ impl SoFar {
 struct Finished {
     upserts: Vec<PipelineStep>,
     order: CommitOrder,
+    hash: Option<String>,
+}
+
+/// How one try at a job ends. One that has only dealt with an interrupted run is followed by another.
+enum Ending<T> {
+    Done(T),
+    Again(Clock),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Clock {
+    /// That of an interrupted run of the same command, if there is one.
+    Inherited,
+    Own,
 }
 
 /// Without an `engine`, the job has one of its own.
@@ -59,18 +73,22 @@ pub fn run(engine: Option<&Engine>, job: &Job, mut consumer: Option<Consumer>, o
         engine.map_or_else(|| Engine::sole(&job.tuning), |shared| Ok(shared.for_job(&job.tuning)))?.start(observer)
     };
     let mut so_far = SoFar { stats: Stats::default(), started, phase_started: started };
+    let mut clock = Clock::Inherited;
     loop {
         let (_work, mut budget) = start().inspect_err(|error| observer.failed(Stats::default(), error))?;
         budget.has_live_output = consumer.is_none() && job.output.is_live();
         let consumer = consumer.as_mut().map(|own| &mut **own as Consumer);
-        let finished = execute(job, consumer, &budget, observer, &mut so_far)
+        let ending = execute(job, clock, consumer, &budget, observer, &mut so_far)
             .map_err(|error| budget.with_advice(observer.explained(error)))
             .inspect_err(|error| observer.failed(so_far.completed(&budget), error))?;
-        if let Some(Finished { upserts, order }) = finished {
-            let stats = so_far.completed(&budget);
-            observer.on_done.iter().try_for_each(|report| report(&stats))?;
-            order.forget_run(&upserts)?;
-            return Ok(stats);
+        match ending {
+            Ending::Again(next) => clock = next,
+            Ending::Done(Finished { upserts, order, hash }) => {
+                let stats = so_far.completed(&budget);
+                observer.on_done.iter().try_for_each(|report| report(&stats))?;
+                order.forget_run(&upserts, hash.as_deref())?;
+                return Ok(stats);
+            }
         }
     }
 }
@@ -112,16 +130,18 @@ fn plan<'a>(
     crate::workers::on_deep_stack(plan)
 }
 
-/// `None` if it has only completed an interrupted run, and the job is still to be done.
 fn execute(
     job: &Job,
+    clock: Clock,
     consumer: Option<Consumer>,
     budget: &Budget,
     observer: &Observer,
     so_far: &mut SoFar,
-) -> Result<Option<Finished>> {
+) -> Result<Ending<Finished>> {
     let identity = RunIdentity::of(job);
-    let now = identity.as_ref().and_then(|own| own.earlier_clock(job, budget)).unwrap_or_else(SystemTime::now);
+    let earlier_clock =
+        identity.as_ref().filter(|_| clock == Clock::Inherited).and_then(|own| own.earlier_clock(budget));
+    let now = earlier_clock.unwrap_or_else(SystemTime::now);
     let mut job = job.clone();
     job.set_clock(now);
     let (source, planner) = plan(&job, budget, now, Transactions::default(), observer)?;
@@ -142,64 +162,83 @@ fn execute(
         report: Report { job: &job, steps: &planned.steps, calls: &planned.calls, context },
         destinations: Destinations { steps: &planned.steps, order: &order, output: &*sink, context },
         planned: &planned,
-        identity,
+        identity: identity.as_ref(),
         now,
+        has_earlier_clock: earlier_clock.is_some(),
         sink_bytes_per_row,
     };
     let outcome = run.all(source, shares, so_far);
     so_far.stats.notes.extend(context.notes());
-    if !outcome? {
-        return Ok(None);
+    if let Ending::Again(clock) = outcome? {
+        return Ok(Ending::Again(clock));
     }
     planned.steps.retain(|step| matches!(step, PipelineStep::Upsert(_)));
-    Ok(Some(Finished { upserts: planned.steps, order }))
+    Ok(Ending::Done(Finished { upserts: planned.steps, order, hash: identity.map(|own| own.hash) }))
 }
 
 struct Run<'a> {
     report: Report<'a>,
     destinations: Destinations<'a>,
     planned: &'a Planned,
-    identity: Option<RunIdentity>,
+    identity: Option<&'a RunIdentity>,
     now: SystemTime,
+    has_earlier_clock: bool,
     sink_bytes_per_row: usize,
 }
 
 impl Run<'_> {
-    /// Returns whether the job is done.
-    fn all(&self, source: Reader, mut shares: Shares, so_far: &mut SoFar) -> Result<bool> {
+    fn all(&self, source: Reader, mut shares: Shares, so_far: &mut SoFar) -> Result<Ending<()>> {
         let destinations = &self.destinations;
-        let hash = self.identity.as_ref().map(|identity| identity.hash.clone());
-        let landed = destinations.recover()?;
-        let own_landed = landed.as_ref().filter(|landed| hash.is_some() && landed.run == hash);
-        let is_known_repeat = own_landed.is_some() && self.identity.as_ref().is_some_and(|own| own.covers_inputs);
-        let lagging = landed.as_ref().filter(|run| destinations.upserts().any(|step| step.lags_behind(run)));
-        if is_known_repeat || lagging.is_some() {
-            drop(source);
-            self.end_snapshots()?;
-            lagging.map_or(Ok(()), |run| destinations.roll_forward(run, &mut shares))?;
-            if !is_known_repeat {
-                return self.start_again();
+        let hash = self.identity.map(|identity| identity.hash.as_str());
+        let covers_inputs = self.identity.is_some_and(|identity| identity.covers_inputs);
+        match destinations.recover(hash)? {
+            // Nothing says that the rows are those which the interrupted run had.
+            Recovery::Nothing if self.has_earlier_clock && !covers_inputs && self.report.job.can_be_read_again() => {
+                return Ok(Ending::Again(Clock::Own));
             }
-            destinations.complete(shares)?;
-            so_far.stats.lookups = destinations.upserts().map(UpsertStep::stats).collect();
-        } else {
-            destinations.open(shares)?;
-            let digest = self.pass(source, so_far)?;
-            self.end_snapshots()?;
-            if own_landed.is_some_and(|landed| landed.digest == digest) {
-                self.discard_repeat(&mut so_far.stats)?;
-            } else {
+            Recovery::Nothing => {
+                destinations.open(shares)?;
+                let digest = self.pass(source, so_far)?;
+                self.end_snapshots()?;
                 self.check_rates(&so_far.stats)?;
-                destinations.commit(RunNote { run: hash, digest, now: Some(self.now), ..RunNote::default() })?;
+                destinations.commit(RunNote {
+                    run: hash.map(Into::into),
+                    digest,
+                    now: Some(self.now),
+                    ..RunNote::default()
+                })?;
+            }
+            Recovery::HalfCommitted(last) => {
+                drop(source);
+                self.end_snapshots()?;
+                destinations.roll_forward(&last, &mut shares)?;
+                if !covers_inputs || last.run.as_deref() != hash {
+                    return self.start_again(Clock::Inherited);
+                }
+                self.complete(&last, shares, so_far)?;
+            }
+            Recovery::Committed(own) => {
+                if !covers_inputs && own.digest != Some(self.digest(source, so_far)?) {
+                    destinations.order.forget_run(destinations.steps, hash)?;
+                    return self.start_again(Clock::Own);
+                }
+                self.end_snapshots()?;
+                self.complete(&own, shares, so_far)?;
             }
         }
         destinations.settle()?;
         so_far.end_phase("finish");
-        Ok(true)
+        Ok(Ending::Done(()))
     }
 
-    /// The transactions that completed the interrupted run are over, so the job must be planned anew.
-    fn start_again(&self) -> Result<bool> {
+    fn complete(&self, interrupted: &RunNote, shares: Shares, so_far: &mut SoFar) -> Result<()> {
+        self.destinations.complete(interrupted, shares)?;
+        so_far.stats.lookups = self.destinations.upserts().map(UpsertStep::stats).collect();
+        Ok(())
+    }
+
+    /// The source has been read, or a transaction is over, so the job must be planned anew.
+    fn start_again(&self, clock: Clock) -> Result<Ending<()>> {
         let completed = "the last run of this job was interrupted as it committed, and has now been completed";
         if !self.report.job.can_be_read_again() {
             return Err(failed!(
@@ -208,31 +247,45 @@ impl Run<'_> {
             ));
         }
         self.report.context.note(completed.into());
-        Ok(false)
+        self.report.context.observer.source_rows.store(0, Relaxed);
+        Ok(Ending::Again(clock))
     }
 
-    /// Returns the sum of the rows' hashes, if only that can tell this run from another.
-    fn pass(&self, source: Reader, so_far: &mut SoFar) -> Result<Option<u64>> {
-        let Planned { steps, calls, checks, caches, selection, source_columns, .. } = self.planned;
-        let context = self.report.context;
+    /// The sum of the rows' hashes, from a pass that changes nothing.
+    fn digest(&self, source: Reader, so_far: &mut SoFar) -> Result<u64> {
+        let pipeline = Pipeline { ends_at_digest: true, ..self.pipeline() };
+        pipeline.pass(source.source.start(&self.planned.source_columns)?)?;
+        so_far.stats.rows_in = pipeline.context.observer.source_rows.load(Relaxed);
+        Ok(pipeline.digest.into_inner())
+    }
+
+    fn pipeline(&self) -> Pipeline<'_> {
+        let Planned { steps, calls, checks, selection, .. } = self.planned;
         let first_upsert = steps.iter().position(|step| matches!(step, PipelineStep::Upsert(_)));
-        let digested_step = match &self.identity {
+        let digested_step = match self.identity {
             Some(RunIdentity { covers_inputs: false, reads_own_work: true, .. }) => Some(0),
             Some(RunIdentity { covers_inputs: false, .. }) => first_upsert,
             _ => None,
         };
-        let pipeline = Pipeline {
+        Pipeline {
             steps,
             checks,
             calls,
             selection: selection.as_deref(),
             sink: self.destinations.output,
             sink_bytes_per_row: self.sink_bytes_per_row,
-            context,
+            context: self.report.context,
             rows_out: 0.into(),
             digested_step,
             digest: 0.into(),
-        };
+            ends_at_digest: false,
+        }
+    }
+
+    /// Returns the sum of the rows' hashes, if only that can tell this run from another.
+    fn pass(&self, source: Reader, so_far: &mut SoFar) -> Result<Option<u64>> {
+        let Planned { caches, source_columns, .. } = self.planned;
+        let (pipeline, context) = (self.pipeline(), self.report.context);
         let outcome = with_prebuilding(caches, context, || pipeline.pass(source.source.start(source_columns)?));
         context.note_skipped_lines(&context.origin);
         so_far.end_phase("probe");
@@ -244,7 +297,7 @@ impl Run<'_> {
         let (latencies, concurrent_builds) = outcome?;
         stats.batch_latency_ns = buckets(&latencies);
         stats.settings.concurrent_builds = concurrent_builds;
-        Ok(digested_step.map(|_| pipeline.digest.into_inner()))
+        Ok(pipeline.digested_step.map(|_| pipeline.digest.into_inner()))
     }
 
     /// SQLite lets nobody commit while a snapshot of the same file is open.
@@ -260,15 +313,5 @@ impl Run<'_> {
             self.destinations.publish_rejects()?;
         }
         outcome
-    }
-
-    /// The pass has shown that the interrupted run had the same rows.
-    fn discard_repeat(&self, stats: &mut Stats) -> Result<()> {
-        let destinations = &self.destinations;
-        destinations.complete(destinations.upserts().map(UpsertStep::discard_pass).collect::<Result<_>>()?)?;
-        for (own, step) in stats.lookups.iter_mut().filter(|own| own.is_dynamic).zip(destinations.upserts()) {
-            own.counts = step.stats().counts;
-        }
-        Ok(())
     }
 }

@@ -24,7 +24,8 @@ impl Comparisons {
         for condition in &options.on {
             let own = all.source_operand(condition, source, keys)?;
             let lookup = Operand::alone(table.fields, table.names.find(&condition.lookup)?, keys.matching()?);
-            all.add(condition, own, lookup)?;
+            let is_computed = own.column >= source.fields.len();
+            all.add(condition, own, is_computed, lookup)?;
         }
         if all.tests.is_empty() {
             return Err(usage!("a lookup needs a condition; give one with --on"));
@@ -73,7 +74,7 @@ impl Comparisons {
         }
     }
 
-    fn add(&mut self, condition: &Condition, source: Operand, lookup: Operand) -> Result<()> {
+    fn add(&mut self, condition: &Condition, source: Operand, is_computed: bool, lookup: Operand) -> Result<()> {
         let operator = condition.operator;
         if operator == Operator::Within {
             for (operator, end) in
@@ -84,7 +85,6 @@ impl Comparisons {
             }
             return Ok(());
         }
-        let is_computed = self.computed.last().is_some_and(|_| !self.source_columns.contains(&source.column));
         let (source, lookup) = Operand::pair(source, operator, lookup)?;
         let (a, b, symbol) = (&condition.source, &condition.lookup, operator.symbol());
         if operator.is_range() && source.is_undeclared_text() && lookup.is_undeclared_text() {

@@ -33,6 +33,8 @@ pub struct Pipeline<'a> {
     /// The step whose rows a rerun must be able to recognise, and the sum of their hashes.
     pub digested_step: Option<usize>,
     pub digest: AtomicU64,
+    /// Whether that sum is all that the pass is for.
+    pub ends_at_digest: bool,
 }
 
 /// Each step has a gate for itself and one for its rejects. The sink has the last two: one to write, and one
@@ -70,6 +72,9 @@ impl Pipeline<'_> {
         self.context.check_cancelled()?;
         if self.digested_step == Some(index) {
             self.digest.fetch_add(batch.ordered_digest()?, Relaxed);
+            if self.ends_at_digest {
+                return Ok(());
+            }
         }
         batch.mark_bad(self.checks[index].bad_rows(&batch)?);
         let (current, later) = self.steps[index..].split_first().unzip();

@@ -35,6 +35,10 @@ pub type TakePiece<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
 pub trait Connection: Send {
     /// The table's name as SQL, and whether it exists.
     fn table(&mut self, name: &str) -> Result<(String, bool)>;
+    /// The one name of a table that exists, of which [`Self::table`] gave any.
+    fn full_name(&mut self, table: &str) -> Result<String> {
+        Ok(table.into())
+    }
     /// The columns of a table or a subquery. Those in `keys` will be compared, so their types must be right.
     fn describe(&mut self, from: &str, keys: &[&str]) -> Result<Vec<DbColumn>>;
     fn estimate_rows(&mut self, from: &str) -> Result<Option<u64>>;

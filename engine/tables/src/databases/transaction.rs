@@ -65,15 +65,13 @@ impl Transactions {
         budget.hold(8 << 20, "a database connection")?;
         let mut connection = self.connect(database, budget)?;
         // SQLite waits for another writer only in a transaction that has read nothing.
-        let lock_file = |connection: &mut Box<dyn Connection>| {
-            if database.dialect.is_file() { connection.lock("") } else { Ok(()) }
-        };
-        lock_file(&mut connection)?;
-        if connection.create_markers()? && !self.is_trial {
-            // Another job on the same database would wait for this transaction.
+        if database.dialect.is_file() {
+            connection.lock("")?;
+        }
+        // Another job on the same server would wait for this transaction. A file cannot commit while the job reads it.
+        if connection.create_markers()? && !self.is_trial && !database.dialect.is_file() {
             connection.commit()?;
             connection.begin()?;
-            lock_file(&mut connection)?;
         }
         if database.dialect.is_file() && budget.limit_bytes >= 256 << 20 {
             let page_bytes = (budget.limit_bytes / 8).min(budget.ledger.left() / 4).min(1 << 30);

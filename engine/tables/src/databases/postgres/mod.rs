@@ -237,6 +237,14 @@ impl Connection for Postgres {
         Ok((if has_schema { qualified(name) } else { identifier(name) }, false))
     }
 
+    fn full_name(&mut self, table: &str) -> Result<String> {
+        let query = format!(
+            "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = to_regclass({})",
+            literal(table)
+        );
+        Ok(self.cell(&query)?.unwrap_or(table.into()))
+    }
+
     fn describe(&mut self, from: &str, _keys: &[&str]) -> Result<Vec<DbColumn>> {
         let statement = checked(self.client.prepare(&format!("SELECT * FROM {from}")), &self.name)?;
         if statement.columns().is_empty() {
