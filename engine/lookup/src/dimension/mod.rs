@@ -141,8 +141,8 @@ impl UpsertStep {
             (None, None) => {}
         }
         if let (Some(log), Some(target), Some(column)) = (&mut effects.log, &state.target, self.columns.sequence) {
-            log.by_sequence =
-                target.is_keyed_by_sequence.then_some(BySequence { column, highest_before_run: effects.highest });
+            let is_in_their_order = target.is_keyed_by_sequence && target.table.dialect.stores_rows_by_primary_key();
+            log.by_sequence = is_in_their_order.then_some(BySequence { column, highest_before_run: effects.highest });
         }
         self.columns.check_unique(&mut store, &table)?;
         if store.fits() && strategy::reads_all_first(&budget.tuning, store.data_pages(), context.source_rows) {

@@ -37,10 +37,9 @@ impl UpsertStep {
     fn prepare_cache(&self, token: &str) -> Result<()> {
         let state = &mut *self.state.lock();
         let Some((writer, working)) = state.writer.as_mut().zip(state.working.as_mut()) else { return Ok(()) };
-        let unused_before = match &state.saved {
-            Some(saved) => saved.definition.upserts.as_ref().and_then(|upserts| upserts.unused_bytes),
-            None => Some(0),
-        };
+        // A cache that no upsert has changed is packed.
+        let upserts = state.saved.as_ref().and_then(|saved| saved.definition.upserts.as_ref());
+        let unused_before = upserts.map_or(Some(0), |upserts| upserts.unused_bytes);
         let unused_bytes = match unused_before {
             Some(bytes) => bytes.saturating_add_signed(working.store.freed_bytes()),
             None => working.store.measure_unused_bytes()?,

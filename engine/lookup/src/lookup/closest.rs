@@ -58,6 +58,7 @@ impl Ranking<'_> {
         Ok(Some(if is_above { above } else { below }))
     }
 
+    #[inline]
     fn first<'f>(&self, row: usize, probe: usize, probes: &Probes, found: &'f Found) -> Result<Option<Closest<'f>>> {
         let passes = |stored: &&[u8]| self.conditions.passes_checks(self.asked, row, stored);
         if let Some(mut rows) = found.rows(probe) {
@@ -67,7 +68,13 @@ impl Ranking<'_> {
                 return Ok(Some(Closest { stored: first.into(), is_alone }));
             }
         }
-        let (mut scan, mut rows) = (Scan::new(probes.span(probe)), Records::default());
+        self.first_by_scan(row, probes.span(probe))
+    }
+
+    #[cold]
+    fn first_by_scan(&self, row: usize, span: Span) -> Result<Option<Closest<'static>>> {
+        let passes = |stored: &&[u8]| self.conditions.passes_checks(self.asked, row, stored);
+        let (mut scan, mut rows) = (Scan::new(span), Records::default());
         loop {
             self.store.scan(&mut scan, &mut rows, 1024)?;
             let first = rows.iter().find(passes);

@@ -52,6 +52,11 @@ pub trait Dialect: Sync {
 
     fn temporary_schema(&self) -> &'static str;
 
+    /// Whether a table's rows lie in the order of a primary key of one integer.
+    fn stores_rows_by_primary_key(&self) -> bool {
+        false
+    }
+
     /// What follows a SELECT from a new table of these columns, so that its rows come as they were added.
     fn in_order_added(&self, _columns: &[DbColumn]) -> String {
         String::new()

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{decode, put};
-use crate::types::{DAY, Kind};
+use super::{PRESENT, decode, number, put};
+use crate::types::{DAY, Kind, SECOND};
 use crate::value::{Decimal, Moment, Value};
 
 /// A distance between values of one encoding, or a value's place among them.
@@ -13,6 +13,19 @@ pub enum Distance {
     Whole(i128),
     Exact(Decimal),
     Float(f64),
+}
+
+/// The commonest values as numbers, without the cost of decoding them.
+#[inline]
+fn whole(encoding: Kind, encoded: &[u8]) -> Option<i128> {
+    let (word, rest) = encoded.strip_prefix(&[PRESENT])?.split_first_chunk::<8>()?;
+    let floor = i128::from(number::floor(word));
+    match (encoding, rest) {
+        (Kind::Float | Kind::Float32, _) => None,
+        (Kind::Timestamp, _) => Some(floor * SECOND + i128::from(u32::from_be_bytes(rest.try_into().ok()?))),
+        (_, []) => Some(floor),
+        _ => None,
+    }
 }
 
 impl Distance {
@@ -68,6 +81,11 @@ impl Distance {
 
     /// Whether `above` is closer to `value` than `below` is.
     pub fn is_closer_above(encoding: Kind, below: &[u8], value: &[u8], above: &[u8]) -> bool {
+        if let (Some(below), Some(value), Some(above)) =
+            (whole(encoding, below), whole(encoding, value), whole(encoding, above))
+        {
+            return above - value < value - below;
+        }
         let [Some(below), Some(value), Some(above)] = [below, value, above].map(|own| Self::from_zero(encoding, own))
         else {
             return false;

@@ -59,6 +59,10 @@ impl Dialect for SqliteDialect {
         "temp"
     }
 
+    fn stores_rows_by_primary_key(&self) -> bool {
+        true
+    }
+
     fn in_order_added(&self, columns: &[DbColumn]) -> String {
         // A column may have taken one of the row id's names.
         let is_free = |alias: &&str| columns.iter().all(|column| !column.field.name.eq_ignore_ascii_case(alias));
