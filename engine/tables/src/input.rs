@@ -1,16 +1,17 @@
 //! Opening any table for reading.
 
-use std::fs::File;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::Result;
 use crate::budget::Budget;
 use crate::databases::{DatabaseTable, Selection};
-use crate::error::{Doing, failed, usage};
-use crate::formats::{Compression, FileInput, Format, ReadOptions};
+use crate::error::{Doing, usage};
+use crate::folder::{self, Folder, ListedFile};
+use crate::formats::{FileOpener, ReadOptions};
 use crate::origin::Role;
-use crate::source::{Pieces, Reader, batches};
+use crate::source::{Reader, batches};
 use crate::table::Table;
 use crate::types::{Field, FieldNames, Kind, check_column_count};
 
@@ -51,14 +52,16 @@ impl Input {
                 self.role.option("sql")
             ));
         }
+        if self.options.filename_column.is_some() && !matches!(self.table, Table::File(_)) {
+            return Err(usage!("--filename-column is for files and folders, and {name} is neither"));
+        }
         let mut database = None;
         let mut reader = match &self.table {
-            Table::File(path) => self.open_file(File::open(path).doing("open", &name)?, wanted, budget)?,
-            Table::Standard => self.open_file(
-                std::io::stdin().as_fd().try_clone_to_owned().doing("read", &name)?.into(),
-                wanted,
-                budget,
-            )?,
+            Table::File(path) => self.open_named(path, wanted, budget)?,
+            Table::Standard => {
+                let file = std::io::stdin().as_fd().try_clone_to_owned().doing("read", &name)?.into();
+                FileOpener { options: &self.options, role: self.role }.open_standard_input(file, wanted, budget)?
+            }
             Table::Database(own) => {
                 database.insert(DatabaseTable::open(own, self.selection(), wanted, budget)?).clone().reader()
             }
@@ -99,34 +102,16 @@ impl Input {
         FieldNames::new(fields, &self.table).declare(fields, &self.options.types, true)
     }
 
-    fn open_file(&self, file: File, wanted: &[&str], budget: &Budget) -> Result<Reader> {
-        let name = self.table.to_string();
-        let (watched, before) = (file.try_clone().doing("read", &name)?, file.metadata().doing("read", &name)?);
-        let path = self.table.path();
-        let format = self.options.format.or(path.and_then(Format::of)).unwrap_or_default();
-        let input = FileInput {
-            name: &name,
-            compression: path.and_then(Compression::of),
-            options: &self.options,
-            role: self.role,
-            wanted,
+    /// A file, a folder or a glob.
+    fn open_named(&self, path: &Path, wanted: &[&str], budget: &Budget) -> Result<Reader> {
+        let (name, opener) = (self.table.to_string(), FileOpener { options: &self.options, role: self.role });
+        let (root, files) = match Folder::of(path) {
+            Some(folder) => (folder.root, folder.files(&self.options.passed_over)?),
+            None if self.options.filename_column.is_some() => {
+                (path, vec![ListedFile { path: path.into(), metadata: path.metadata().doing("open", &name)? }])
+            }
+            None => return opener.open_named(path, name, wanted, budget),
         };
-        let mut reader = format.implementation().read(&input, file, budget)?;
-        let source = reader.source;
-        reader.source = Box::new(move |columns: &[usize]| -> Result<Pieces> {
-            let mut pieces = source.start(columns)?;
-            Ok(Box::new(move || {
-                let piece = pieces();
-                let state = |file: &std::fs::Metadata| (file.len(), file.modified().ok());
-                if !matches!(piece, Ok(Some(_)))
-                    && before.is_file()
-                    && watched.metadata().is_ok_and(|now| state(&now) != state(&before))
-                {
-                    return Err(failed!(Io, "{name} changed while it was being read; run again once it is complete"));
-                }
-                piece
-            }))
-        });
-        Ok(reader)
+        folder::open(opener, name, root, files, wanted, budget)
     }
 }

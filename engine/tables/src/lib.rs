@@ -7,6 +7,7 @@ mod annotations;
 mod arguments;
 pub mod budget;
 pub mod databases;
+mod folder;
 mod formats;
 pub mod input;
 pub mod options;

@@ -75,7 +75,9 @@ const FOREIGN_EXTENSIONS: [&str; 43] = [
 ];
 
 fn format_of(options: &OutputOptions, path: Option<&Path>) -> Result<Format> {
-    if let Some(format) = options.output_format.or(path.and_then(Format::of)) {
+    if let Some(format) =
+        options.output_format.or(path.and_then(Format::of).filter(|own| own.implementation().is_written()))
+    {
         return Ok(format);
     }
     let extension = path.and_then(|path| Compression::strip(path).extension()?.to_str()).unwrap_or_default();

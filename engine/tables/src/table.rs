@@ -6,13 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arrow_array::RecordBatchReader;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use parking_lot::Mutex;
 
 use crate::databases::Database;
-use crate::error::usage;
+use crate::error::{Doing, usage};
+use crate::folder::Folder;
 use crate::formats::Compression;
 
 /// Arrow batches that can be read once.
@@ -22,6 +24,7 @@ pub struct Batches(pub Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>);
 /// A place that rows come from or go to. It is shown without any password.
 #[derive(Clone)]
 pub enum Table {
+    /// A file, a folder or a glob.
     File(PathBuf),
     /// Standard input or output.
     Standard,
@@ -121,10 +124,35 @@ impl Table {
         }
     }
 
+    /// The state of its files, if it has any. Those in `passed_over` are no part of a folder.
+    pub fn file_states(&self, passed_over: &[PathBuf]) -> crate::Result<FileStates> {
+        let Self::File(path) = self else { return Ok(FileStates::default()) };
+        let Some(folder) = Folder::of(path) else {
+            let file = path.metadata().doing("open", self)?;
+            return Ok(FileStates { fingerprint: fingerprint(&file), changed_at: Some(changed_at(&file)) });
+        };
+        let (files, mut hash) = (folder.files(passed_over)?, xxhash_rust::xxh3::Xxh3::new());
+        for file in &files {
+            hash.update(
+                format!("{:?} {:?}", file.path.strip_prefix(folder.root), fingerprint(&file.metadata)).as_bytes(),
+            );
+        }
+        Ok(FileStates {
+            fingerprint: Some(format!("{} files, {:032x}", files.len(), hash.digest128())),
+            changed_at: files.iter().map(|file| changed_at(&file.metadata)).max(),
+        })
+    }
+
+    /// Whether it is a folder or a glob.
+    pub fn is_many_files(&self) -> bool {
+        matches!(self, Self::File(path) if Folder::of(path).is_some())
+    }
+
     pub fn short_name(&self) -> String {
         match self {
             Self::File(path) => {
-                let path = crate::secrets::without_environment(&path.to_string_lossy());
+                let folder = Folder::of(path).map(|folder| folder.root).filter(|root| root.file_name().is_some());
+                let path = crate::secrets::without_environment(&folder.unwrap_or(path).to_string_lossy());
                 Compression::strip(Path::new(&path)).file_stem().unwrap_or_default().to_string_lossy().into()
             }
             Self::Cache(name) => name.clone(),
@@ -166,6 +194,18 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+#[derive(Default)]
+pub struct FileStates {
+    /// Changes whenever a file is added, changed or removed. A pipe has none.
+    pub fingerprint: Option<String>,
+    /// The latest ctime.
+    pub changed_at: Option<SystemTime>,
+}
+
+fn changed_at(file: &std::fs::Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
 }
 
 /// Changes whenever a regular file does, and costs no read. Nobody can set a ctime.

@@ -10,7 +10,17 @@ pub struct Origin {
     pub has_lines: bool,
     /// Titles, comments, footers and empty rows.
     pub skipped_lines: Arc<AtomicU64>,
+    /// Those of a table that is several. A line's number then has its file's in the upper bits.
+    pub files: Arc<[OriginFile]>,
 }
+
+#[derive(Clone, Debug)]
+pub struct OriginFile {
+    pub name: String,
+    pub has_lines: bool,
+}
+
+const LINE_BITS: u32 = 40;
 
 impl Origin {
     /// A table whose rows are counted.
@@ -18,8 +28,20 @@ impl Origin {
         Self { name: name.into(), ..Self::default() }
     }
 
+    /// The number of a line of one of the [`Self::files`].
+    pub fn line_in_file(file: usize, line: u64) -> u64 {
+        (file as u64) << LINE_BITS | line
+    }
+
+    /// Such a number as its own file counts it.
+    pub fn own_line(line: u64) -> u64 {
+        line % (1 << LINE_BITS)
+    }
+
     pub fn at(&self, line: u64) -> String {
-        format!("{}, {} {line}", self.name, if self.has_lines { "line" } else { "row" })
+        let file = self.files.get((line >> LINE_BITS) as usize);
+        let (name, has_lines) = file.map_or((&self.name, self.has_lines), |file| (&file.name, file.has_lines));
+        format!("{name}, {} {}", if has_lines { "line" } else { "row" }, Self::own_line(line))
     }
 
     pub fn skip(&self, lines: u64) {

@@ -1,34 +1,27 @@
 //! Whether a saved cache is still good for a lookup.
 
-use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::layout::Layout;
 use super::saved::{Definition, Provenance};
-use crate::error::{Doing, usage};
+use crate::Result;
+use crate::error::usage;
 use crate::input::{Input, OpenTable};
 use crate::options::CacheOptions;
 use crate::secrets::recorded_name;
-
-use crate::{Result, Table};
+use crate::table::FileStates;
 
 impl Provenance {
     /// Of a file, this must be taken before it is read.
     pub fn of(input: &Input) -> Result<Self> {
         /// A file's times may come from a clock that ticks no faster than this.
         const TICK: Duration = Duration::from_millis(10);
-        let file = if let Table::File(path) = &input.table {
-            Some(path.metadata().doing("open", &input.table)?)
-        } else {
-            None
-        };
-        let changed =
-            file.as_ref().map(|file| UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32));
+        let FileStates { fingerprint, changed_at: changed } = input.table.file_states(&input.options.passed_over)?;
         // Once the tick has passed, any further change gets another ctime.
         if let Some(rest) = changed.and_then(|changed| TICK.checked_sub(changed.elapsed().ok()?)) {
             std::thread::sleep(rest);
         }
-        Ok(Self { fingerprint: file.as_ref().and_then(crate::table::fingerprint), ..Self::without_fingerprint(input) })
+        Ok(Self { fingerprint, ..Self::without_fingerprint(input) })
     }
 
     pub fn without_fingerprint(input: &Input) -> Self {
@@ -44,6 +37,8 @@ impl Provenance {
             ("escape", options.escape.map(|escape| escape.to_string())),
             ("comment", options.comment.clone()),
             ("skip-footer", options.skip_footer.map(|lines| lines.to_string())),
+            ("sheet", options.sheet.clone()),
+            ("filename-column", options.filename_column.clone()),
             ("thousands", options.thousands.map(String::from)),
         ];
         for (name, value) in optional {

@@ -48,7 +48,9 @@ impl Rejects {
         part: BatchPart,
     ) -> Result<()> {
         let mut rejected = batch.take(rows)?;
-        rejected.columns.push(Column::Cells(rejected.lines.iter().map(|line| Some(line.to_string())).collect()));
+        rejected
+            .columns
+            .push(Column::Cells(rejected.lines.iter().map(|&line| Some(Origin::own_line(line).to_string())).collect()));
         rejected.columns.push(Column::Cells(reasons.map(Some).collect()));
         self.0.write(&rejected, Slot { turn: part.turn, gate: part.gate + 1, is_last_part: part.is_last })
     }

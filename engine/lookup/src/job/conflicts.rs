@@ -60,10 +60,18 @@ impl Job {
     /// Whether running the job a second time would find the same inputs.
     pub(super) fn can_be_read_again(&self) -> bool {
         self.inputs().all(|table| match table {
-            Table::File(path) => path.is_file(),
+            Table::File(path) => path.is_file() || table.is_many_files(),
             Table::Standard | Table::Batches(_) => false,
             Table::Database(_) | Table::Cache(_) => true,
         })
+    }
+
+    /// Has a folder that the job reads pass over all that the job writes.
+    pub(super) fn pass_over_own_files(&mut self, observer: &Observer) {
+        let output = self.output.output.as_ref().and_then(Table::path).unwrap_or(Path::new(STANDARD_OUTPUT));
+        let folders =
+            self.tuning.cache_dir.iter().chain(&self.tuning.cache_disk).chain(&self.file).map(PathBuf::as_path);
+        self.read.passed_over = self.reports(observer).chain([output]).chain(folders).map(Path::to_owned).collect();
     }
 
     /// The files of the rejects and of the stats.

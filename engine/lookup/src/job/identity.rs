@@ -8,6 +8,7 @@ use super::{Job, Step};
 use crate::Table;
 use crate::budget::Budget;
 use crate::dimension::clock_of;
+use crate::options::ReadOptions;
 use crate::options::steps::Lookup;
 use crate::table::fingerprint;
 
@@ -25,7 +26,7 @@ impl RunIdentity {
     /// `None` if the source cannot be read again, so that no run is the same as an earlier one.
     pub fn of(job: &Job) -> Option<Self> {
         let state_of = |table: &Table| match table {
-            Table::File(path) => fingerprint(&path.metadata().ok()?),
+            Table::File(_) => table.file_states(&job.read.passed_over).ok()?.fingerprint,
             Table::Standard => fingerprint(&std::fs::metadata("/proc/self/fd/0").ok()?),
             _ => None,
         };
@@ -36,6 +37,7 @@ impl RunIdentity {
             return None;
         }
         let Job { output, rows, read, source_options, steps, .. } = job;
+        let read = ReadOptions { passed_over: Vec::new(), ..read.clone() };
         let source = job.source.identity();
         let command = format!("{states:?} {source} {output:?} {rows:?} {read:?} {source_options:?} {steps:?}");
         Some(Self {

@@ -66,7 +66,7 @@ enum Clock {
 /// Without an `engine`, the job has one of its own.
 pub fn run(engine: Option<&Engine>, job: &Job, mut consumer: Option<Consumer>, observer: &Observer) -> Result<Stats> {
     let started = Instant::now();
-    let job = &job.spelled_out();
+    let job = &job.spelled_out(observer);
     conflicts::check(job, observer, consumer.is_none())?;
     let start = || {
         strategy::store_config(&job.tuning, 0, 1)?;
@@ -95,7 +95,7 @@ pub fn run(engine: Option<&Engine>, job: &Job, mut consumer: Option<Consumer>, o
 
 /// Whatever it makes in a database is rolled back.
 pub fn check(job: &Job, observer: &Observer) -> Result<Vec<StepPlan>> {
-    let (mut job, now) = (job.spelled_out(), SystemTime::now());
+    let (mut job, now) = (job.spelled_out(observer), SystemTime::now());
     job.set_clock(now);
     conflicts::check(&job, observer, true)?;
     strategy::store_config(&job.tuning, 0, 1)?;

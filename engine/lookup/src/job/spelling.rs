@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Job, Step};
+use crate::Observer;
 use crate::options::ReadOptions;
 use crate::options::steps::{Lookup, Upsert, place_in_zone};
 
@@ -13,8 +14,12 @@ impl Job {
 
     /// The same job, in which each step that names no zone has the job's, each `timestamptz` knows its zone, and
     /// `--where` is the first step.
-    pub(super) fn spelled_out(&self) -> Self {
+    pub(super) fn spelled_out(&self, observer: &Observer) -> Self {
         let mut job = self.clone();
+        job.pass_over_own_files(observer);
+        // A lookup table gets that column only if it is asked for by itself.
+        let of_source = &mut job.source_options.read.0.filename_column;
+        *of_source = of_source.take().or(job.read.filename_column.take());
         if let Some(condition) = job.rows.condition.take() {
             job.steps.insert(0, Step::Filter { condition });
             job.places.splice(..0, job.file.iter().map(|file| file.display().to_string()));

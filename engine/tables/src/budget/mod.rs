@@ -127,6 +127,24 @@ impl Budget {
         })
     }
 
+    /// For opening one of many files on one thread. What its reader holds counts against `bytes`, and not against this
+    /// budget, so the caller must have held as much.
+    pub fn for_one_file(&self, bytes: usize) -> Self {
+        let ledger = Ledger::new(bytes);
+        Self {
+            held: ledger.reserve(0, "nothing").expect("there is always room for nothing").into(),
+            ledger,
+            limit_bytes: self.limit_bytes,
+            cancel: self.cancel.clone(),
+            threads: 1,
+            portion: self.portion,
+            disk: self.disk.clone(),
+            tuning: self.tuning.clone(),
+            has_live_output: false,
+            freed_before_output: 0.into(),
+        }
+    }
+
     /// Sets memory aside for the rest of the run.
     pub fn hold(&self, bytes: usize, what: &'static str) -> Result<()> {
         self.held.lock().merge(self.ledger.reserve(bytes, what)?);

@@ -4,9 +4,12 @@ mod arrow;
 mod compression;
 mod delimited;
 mod jsonl;
+mod opener;
 mod options;
 mod parquet;
 mod text;
+mod titles;
+mod workbook;
 
 use std::fs::File;
 use std::io::Seek;
@@ -14,6 +17,7 @@ use std::path::Path;
 
 pub use compression::Compression;
 use lookaside_store::choice::Choice;
+pub(crate) use opener::FileOpener;
 pub(crate) use options::delimiter;
 pub use options::{Quote, ReadOptions};
 
@@ -34,12 +38,16 @@ lookaside_store::choices! {
         Csv("csv") => &delimited::CSV,
         /// Tab-separated values
         Tsv("tsv") => &delimited::TSV,
-        /// JSON Lines
+        /// JSON Lines. An array of objects is read too
         Jsonl("jsonl", "ndjson", "json") => &jsonl::JsonLines,
         /// Apache Parquet
         Parquet("parquet", "pq") => &parquet::Parquet,
         /// Arrow IPC
-        Arrow("arrow", "ipc", "feather", "arrows") => &arrow::ArrowIpc,
+        Arrow("arrow", "ipc", "feather") => &arrow::FILE,
+        /// Arrow IPC's stream format
+        ArrowStream("arrow-stream", "arrows") => &arrow::STREAM,
+        /// A workbook of Excel or OpenDocument, which is only read
+        Workbook("xlsx", "xlsm", "xls", "ods") => &workbook::Workbook,
     }
 }
 
@@ -71,6 +79,10 @@ pub(crate) trait FileFormat: Sync {
     fn read(&self, input: &FileInput, file: File, budget: &Budget) -> Result<Reader>;
 
     fn write(&self, output: FileOutput, contents: &Contents, budget: &Budget) -> Result<Box<dyn Sink>>;
+
+    fn is_written(&self) -> bool {
+        true
+    }
 
     /// Whether its files may be compressed from outside.
     fn is_text(&self) -> bool {

@@ -88,6 +88,15 @@ pub struct ReadOptions {
     /// Numbers have this between their thousands, as in 1,000
     #[arg(long, value_name = "CHAR", value_parser = thousands)]
     pub thousands: Option<char>,
+    /// A workbook's sheet [default: the one visible sheet that holds the conditions' columns]
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    /// Add a column with the path of each row's file
+    #[arg(long, value_name = "NAME")]
+    pub filename_column: Option<String>,
+    /// What the job itself writes, which is no part of a folder that it reads.
+    #[arg(skip)]
+    pub passed_over: Vec<std::path::PathBuf>,
 }
 
 impl ReadOptions {
@@ -107,6 +116,9 @@ impl ReadOptions {
             comment: self.comment.clone().or_else(|| general.comment.clone()),
             skip_footer: self.skip_footer.or(general.skip_footer),
             thousands: self.thousands.or(general.thousands),
+            sheet: self.sheet.clone().or_else(|| general.sheet.clone()),
+            filename_column: self.filename_column.clone().or_else(|| general.filename_column.clone()),
+            passed_over: [&self.passed_over[..], &general.passed_over].concat(),
         }
     }
 

@@ -36,6 +36,8 @@ impl<F: FnOnce(&[usize]) -> Result<Pieces> + Send> Source for F {
 pub struct Reader {
     pub origin: Origin,
     pub fields: Vec<Field>,
+    /// The columns that have only nulls, and so were given their type for want of any.
+    pub untyped: Vec<usize>,
     /// Estimates of its size in a cache.
     pub bytes: Option<u64>,
     pub rows: Option<u64>,
@@ -53,6 +55,7 @@ impl Reader {
         Self {
             origin: Origin::named(name),
             fields,
+            untyped: Vec::new(),
             bytes: None,
             rows: None,
             decoding_bytes: 0,

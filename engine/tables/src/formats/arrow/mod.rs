@@ -1,4 +1,4 @@
-//! Arrow IPC: files and streams in, and files out.
+//! Arrow IPC: files and streams. Either is read, whichever was named.
 
 mod read;
 mod write;
@@ -11,7 +11,12 @@ use crate::budget::Budget;
 use crate::sink::{Contents, Sink};
 use crate::source::Reader;
 
-pub struct ArrowIpc;
+pub struct ArrowIpc {
+    is_stream: bool,
+}
+
+pub static FILE: ArrowIpc = ArrowIpc { is_stream: false };
+pub static STREAM: ArrowIpc = ArrowIpc { is_stream: true };
 
 impl FileFormat for ArrowIpc {
     fn read(&self, input: &FileInput, file: File, budget: &Budget) -> Result<Reader> {
@@ -19,6 +24,6 @@ impl FileFormat for ArrowIpc {
     }
 
     fn write(&self, output: FileOutput, contents: &Contents, _budget: &Budget) -> Result<Box<dyn Sink>> {
-        write::open(output.file, contents)
+        write::open(output.file, self.is_stream, contents)
     }
 }

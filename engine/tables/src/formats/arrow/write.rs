@@ -1,9 +1,10 @@
-//! Arrow's file format.
+//! Arrow's file and stream formats.
 
 use std::fs::File;
 use std::io::BufWriter;
 
-use arrow_ipc::writer::FileWriter;
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::{FileWriter, StreamWriter};
 use arrow_schema::{ArrowError, DataType};
 use parking_lot::Mutex;
 
@@ -15,7 +16,29 @@ use crate::{Error, Result};
 struct Ipc {
     file: StagedFile,
     arranging: Arranging,
-    writer: Mutex<FileWriter<BufWriter<File>>>,
+    writer: Mutex<Writer>,
+}
+
+enum Writer {
+    File(FileWriter<BufWriter<File>>),
+    Stream(StreamWriter<BufWriter<File>>),
+}
+
+impl Writer {
+    /// Somebody may be reading a stream as it comes.
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
+        match self {
+            Self::File(writer) => writer.write(batch),
+            Self::Stream(writer) => writer.write(batch).and_then(|()| writer.flush()),
+        }
+    }
+
+    fn finish(&mut self) -> Result<(), ArrowError> {
+        match self {
+            Self::File(writer) => writer.finish(),
+            Self::Stream(writer) => writer.finish(),
+        }
+    }
 }
 
 /// A file has one dictionary for a column, and batches each have their own; so they are written out.
@@ -27,12 +50,15 @@ fn written_leaf(data_type: &DataType) -> DataType {
     }
 }
 
-pub fn open(file: StagedFile, contents: &Contents) -> Result<Box<dyn Sink>> {
+pub fn open(file: StagedFile, is_stream: bool, contents: &Contents) -> Result<Box<dyn Sink>> {
     once_typed(
         contents,
-        Box::new(|contents, typed| {
+        Box::new(move |contents, typed| {
             let arranging = Arranging::new(contents, typed, written_leaf);
-            let writer = Mutex::new(FileWriter::try_new_buffered(file.handle()?, &arranging.schema)?);
+            let writer = Mutex::new(match is_stream {
+                true => Writer::Stream(StreamWriter::try_new_buffered(file.handle()?, &arranging.schema)?),
+                false => Writer::File(FileWriter::try_new_buffered(file.handle()?, &arranging.schema)?),
+            });
             Ok(Box::new(Ipc { file, arranging, writer }))
         }),
     )

@@ -6,11 +6,11 @@ use crate::error::{failed, usage};
 use crate::formats::FileInput;
 use crate::formats::text::chunks::{Chunk, Chunks};
 use crate::formats::text::scanner::{Dialect, Fault, Scanner};
+use crate::formats::titles::{MOST_TITLE_ROWS, header_among, holds_all};
 use crate::origin::Role;
 use crate::types::{FieldNames, MOST_COLUMNS, check_column_count};
 
 const SAMPLE_BYTES: usize = 64 << 10;
-const MOST_TITLE_ROWS: usize = 50;
 
 /// A row that could be the header under one delimiter.
 struct Candidate {
@@ -35,35 +35,21 @@ fn candidate(sample: &[u8], dialect: Dialect, wanted: &[String]) -> Result<Optio
         let cells = scanner.spans.iter().take(MOST_COLUMNS + 1);
         let names: Vec<String> = cells.map(|&span| String::from_utf8_lossy(scanner.cell(span)).into()).collect();
         if names.iter().any(|name| !name.trim().is_empty()) {
-            let holds_wanted = wanted.iter().all(|wanted| names.iter().any(|name| FieldNames::loose(name) == *wanted));
             rows.push(Candidate {
                 dialect: dialect.clone(),
                 names,
                 bytes: row.text[0] as usize..row.end,
-                holds_wanted,
+                holds_wanted: false,
                 fits_rows: true,
             });
         }
     }
-    let header = header_among(&rows, !wanted.is_empty());
+    let header = header_among(&Vec::from_iter(rows.iter().map(|row| &row.names[..])), wanted);
     let mut rows = rows.into_iter().skip(header.unwrap_or(0));
     let Some(header) = rows.next() else { return Ok(None) };
     let width = header.names.len();
     let fits = |row: Candidate| row.names.len() == width || row.names.get(width..) == Some(&[String::new()]);
-    Ok(Some(Candidate { fits_rows: rows.all(fits), ..header }))
-}
-
-/// A header holds the wanted columns, and has more filled cells than any row above it.
-fn header_among(rows: &[Candidate], wants_columns: bool) -> Option<usize> {
-    let filled = |row: &Candidate| row.names.iter().filter(|name| !name.trim().is_empty()).count();
-    let may_be_header =
-        |&at: &usize| rows[at].holds_wanted && rows[..at].iter().all(|title| filled(title) < filled(&rows[at]));
-    let mut candidates = (0..rows.len()).filter(may_be_header);
-    let first = candidates.next()?;
-    // A title may hold the wanted names too. So may a row of data, which a number in it gives away.
-    let has_number = |at: usize| rows[at].names.iter().any(|name| name.trim().parse::<f64>().is_ok());
-    let fuller = candidates.find(|&at| wants_columns && (rows[first].names.len() == 1 || !has_number(at)));
-    Some(fuller.unwrap_or(first))
+    Ok(Some(Candidate { holds_wanted: holds_all(&header.names, wanted), fits_rows: rows.all(fits), ..header }))
 }
 
 /// Old Mac programs end lines with a carriage return alone.
@@ -215,7 +201,7 @@ fn refuse_binary(start: &[u8], name: &str, role: Role) -> Result<()> {
             "is compressed; unpack it, or let its name end in .gz, .zst or .bz2".into()
         }
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            "is a workbook or an archive; save the sheet as CSV".into()
+            format!("is a workbook or an archive; for a workbook, give {format} xlsx")
         }
         _ if start.starts_with(b"SQLite format 3\0") => "is an SQLite database; name it as sqlite:FILE".into(),
         [0, ..] => format!("has zero bytes, as UTF-16 does; give {encoding} utf-16be"),

@@ -1,5 +1,6 @@
 //! JSON Lines.
 
+mod array;
 mod line;
 mod read;
 mod write;

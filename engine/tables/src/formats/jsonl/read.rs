@@ -12,6 +12,7 @@ use arrow_schema::DataType;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::array::ElementLines;
 use super::line::{BOOL, FLOAT, INT, LONG_INT, LONG_NUMBER, Member, NESTED, STRING, Sorts, take_line};
 use crate::batch::{Batch, Cells, Column, NULL};
 use crate::budget::Budget;
@@ -155,7 +156,9 @@ pub fn open(input: &FileInput, mut file: File, budget: &Budget) -> Result<Reader
     let name = input.name.to_owned();
     let open_chunks = |file: &File| {
         let mut chunks = Chunks::open(input, file.try_clone().doing("read", &name)?, budget)?;
-        chunks.skip_lines(input.options.skip_lines.unwrap_or(0)).map(|()| chunks)
+        chunks.skip_lines(input.options.skip_lines.unwrap_or(0))?;
+        let is_array = chunks.first_mark()? == Some(b'[');
+        Ok::<_, crate::Error>(if is_array { chunks.rewritten(ElementLines::new) } else { chunks })
     };
     let (start, mut chunks) = (file.stream_position(), open_chunks(&file)?);
     let (mut columns, mut surveyed, mut rows) = (Columns::default(), VecDeque::new(), None);
@@ -191,6 +194,7 @@ pub fn open(input: &FileInput, mut file: File, budget: &Budget) -> Result<Reader
         wanted.iter().for_each(|name| columns.note(name, usize::MAX, 0));
     }
     let is_sample = surveyed.len() == SURVEYED_CHUNKS || chunks.has_paused;
+    let untyped = (0..columns.list.len()).filter(|&column| columns.list[column].1 == 0).collect();
     let mut fields = Vec::new();
     for (name, sorts) in &mut columns.list {
         // In a pipe, a column that has been null so far may yet hold anything, and one of floats any number.
@@ -212,5 +216,5 @@ pub fn open(input: &FileInput, mut file: File, budget: &Budget) -> Result<Reader
         let chunk = surveyed.pop_front().map_or_else(|| chunks.next_chunk(), |chunk| Ok(Some(chunk)))?;
         Ok(chunk.map(|chunk| Box::new(move || columns.parse(chunk, &origin)) as Piece))
     };
-    Ok(Reader { origin, bytes, rows, ..Reader::new(name, fields, |_| Ok(Box::new(next))) })
+    Ok(Reader { origin, bytes, rows, untyped, ..Reader::new(name, fields, |_| Ok(Box::new(next))) })
 }

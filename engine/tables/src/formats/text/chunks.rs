@@ -166,6 +166,21 @@ impl Chunks {
         self.fill((2 * self.pending.len()).clamp(4096, self.portion.row_bytes + 1), self.pending.len())
     }
 
+    /// The first byte that is not white space, among the first few thousand.
+    pub fn first_mark(&mut self) -> Result<Option<u8>> {
+        while self.pending.trim_ascii_start().is_empty() && !self.is_at_end && self.pending.len() < 4096 {
+            self.read_some(4096)?;
+        }
+        Ok(self.pending.trim_ascii_start().first().copied())
+    }
+
+    /// Has all that is not given out yet go through a rewriter, whose lines are rows and not those of the file.
+    pub fn rewritten<R: Read + Send + 'static>(mut self, rewriter: impl FnOnce(Box<dyn Read + Send>) -> R) -> Self {
+        let rest = std::io::Cursor::new(std::mem::take(&mut self.pending)).chain(self.input);
+        let origin = Origin { has_lines: false, ..self.origin };
+        Self { input: Box::new(rewriter(Box::new(rest))), origin, line: 1, is_at_end: false, ..self }
+    }
+
     /// Drops bytes from the front, and counts their lines.
     pub fn consume(&mut self, bytes: usize) {
         self.line += memchr_iter(self.newline, &self.pending[..bytes]).count() as u64;
