@@ -137,6 +137,10 @@ def cases(rows: int) -> list[Case]:
         join("Quoted values", 2, "s-quoted.csv", "t-quoted.csv"),
         join("Wide rows", 2, "s-wide.csv", "t-plain.csv"),
         join("gzip input", 2, "s-plain.csv.gz", "t-plain.csv.gz"),
+        join("A folder of gzip files", 2, "s-gzip/*.csv.gz", "t-plain.csv"),
+        join("A Parquet data set", 2, "s-set/*.parquet", "t-plain.parquet"),
+        join("Ten thousand small files", 0.5, "s-many/*.csv", "t-plain.csv", "duckdb"),
+        join("A workbook", 1, "s-few.csv", "t-book.xlsx", "polars"),
         join("JSON Lines", 2, "s-plain.jsonl", "t-plain.jsonl"),
         *[
             join(f"A table in {name}", 2, "s-plain.csv", url, extra="--lookup-table t")

@@ -58,9 +58,13 @@ def with_duckdb(task: Task) -> Callable[[], object]:
 def with_polars(task: Task) -> Callable[[], object]:
     import polars as pl
 
+    if task["table"].endswith("xlsx"):
+        importlib.import_module("fastexcel")
     fetch = fetcher(task["table"])
 
     def scan(name: str) -> pl.LazyFrame:
+        if name.endswith("xlsx"):
+            return pl.read_excel(name, engine="calamine").lazy()
         if name.endswith("parquet"):
             return pl.scan_parquet(name)
         return pl.scan_ndjson(name) if name.endswith("jsonl") else pl.scan_csv(name, infer_schema=not task.get("text"))

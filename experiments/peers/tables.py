@@ -1,5 +1,6 @@
 """The benchmark's inputs, made by DuckDB from hashes, so that they are the same on every machine."""
 
+import gzip
 from pathlib import Path
 
 import duckdb
@@ -34,6 +35,7 @@ def queries(large: int) -> dict[str, str]:
         "changes.csv": f"SELECT key, name, md5(hex) AS hex, amount FROM ({LOOKUP.format(rows=large * 11 // 10)}) "
         "WHERE hash(key) % 11 = 0 ORDER BY hash(key + 1)",
         "t-plain.csv": lookup,
+        "t-plain.parquet": lookup,
         "t-plain.csv.gz": lookup,
         "t-plain.jsonl": lookup,
         "s-plain.csv.gz": probes,
@@ -60,3 +62,22 @@ def generate(folder: Path, large: int) -> None:
         if not (folder / name).exists():
             options = " (FORMAT json)" if name.endswith("jsonl") else ""
             duckdb.sql(f"SET enable_progress_bar = false; COPY ({query}) TO '{folder / name}'{options}")
+    generate_folders(folder, large // 5)
+    if not (folder / "t-book.xlsx").exists():
+        duckdb.sql(LOOKUP.format(rows=large // 50)).pl().write_excel(folder / "t-book.xlsx", autofilter=False)
+
+
+def generate_folders(folder: Path, rows: int) -> None:
+    """The source of the plain shape, cut into files."""
+    for name, extension, count in [("s-gzip", "csv.gz", 50), ("s-set", "parquet", 50), ("s-many", "csv", 10_000)]:
+        if (folder / name).exists():
+            continue
+        (folder / name).mkdir()
+        whole, each = duckdb.sql(source(rows, rows * 1.1)).pl(), rows // count
+        for number in range(count):
+            part, path = whole.slice(number * each, each), folder / name / f"{number:05}.{extension}"
+            if extension == "parquet":
+                part.write_parquet(path, compression="snappy")
+            else:
+                text = part.write_csv().encode()
+                path.write_bytes(gzip.compress(text, 6) if extension == "csv.gz" else text)
