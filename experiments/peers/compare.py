@@ -238,7 +238,8 @@ def row(result: dict[str, Any]) -> str:
     sides = [result["medians"][engine] for engine in (OURS, result["peer"])]
     ours, theirs = (f"{side['seconds']:.3g} s, {side['peak_rss_bytes'] / 2**20:.0f} MiB" for side in sides)
     spread = " ({:.3g} to {:.3g})".format(*result["interval"]) if result["interval"] else ""
-    met = "met" if result["ratio"] >= result["target"] else "**missed**"
+    lowest = result["interval"][0] if result["interval"] else 0
+    met = "met" if lowest >= result["target"] else "**missed**"
     return f"| {result['name']} | {ours} | {result['peer']}: {theirs} | {result['ratio']:.3g}{spread} | {result['target']:.2g}, {met} |"
 
 
