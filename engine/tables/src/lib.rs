@@ -13,6 +13,7 @@ pub mod input;
 pub mod options;
 pub mod output;
 pub mod panics;
+mod paths;
 pub mod sink;
 pub mod source;
 pub mod table;

@@ -110,14 +110,8 @@ impl Table {
 
     /// The same text for the same table, from whichever folder it is named.
     pub fn identity(&self) -> String {
-        if let Some(path) = self.path() {
-            return std::fs::canonicalize(path)
-                .or_else(|_| std::path::absolute(path))
-                .unwrap_or_default()
-                .display()
-                .to_string();
-        }
         match self {
+            Self::File(path) => crate::paths::identity(path),
             Self::Database(database) => database.identity(),
             Self::Batches(batches) => format!("{:p}", Arc::as_ptr(&batches.0)),
             other => other.to_string(),

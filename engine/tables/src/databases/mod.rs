@@ -98,8 +98,9 @@ impl Database {
         Self { location: self.path().map_or(self.location.clone(), |path| folder.join(path).into()), ..self }
     }
 
+    /// The same text for the same database, from whichever folder it is named.
     pub(crate) fn identity(&self) -> String {
-        self.dialect.identity(&self.location)
+        self.path().map_or_else(|| self.dialect.identity(&self.location), crate::paths::identity)
     }
 
     pub fn connect(&self, writable: bool, portion: Portion) -> Result<Box<dyn Connection>> {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::{Connection, Database};
+use crate::Result;
 use crate::budget::Budget;
-use crate::{Result, Table};
 
 pub type SharedConnection = Arc<Mutex<Box<dyn Connection>>>;
 
@@ -45,8 +45,7 @@ impl Transactions {
     }
 
     pub fn find(&self, database: &Database) -> Option<Arc<Transaction>> {
-        let identity = |database: &Database| Table::Database(database.clone()).identity();
-        self.open.iter().find(|own| identity(&own.database) == identity(database)).cloned()
+        self.open.iter().find(|own| own.database.identity() == database.identity()).cloned()
     }
 
     /// A connection for writing. In a trial, an empty database stands in for a file that does not exist.
