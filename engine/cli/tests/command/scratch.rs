@@ -41,8 +41,18 @@ impl Outcome {
     }
 }
 
+/// The linker leaves its output in the kernel's cache in folios of megabytes, and touching a byte of one adds all of it
+/// to a process's RSS. Read back from the disk, the program is 6 MiB smaller by that count.
+fn drop_binary_from_page_cache() {
+    let binary = std::fs::File::open(BINARY).unwrap();
+    binary.sync_all().unwrap();
+    rustix::fs::fadvise(&binary, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
 impl Scratch {
     pub fn new() -> Self {
+        static FIRST: std::sync::Once = std::sync::Once::new();
+        FIRST.call_once(drop_binary_from_page_cache);
         Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
     }
 
