@@ -52,11 +52,22 @@ impl ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_of_empty_file: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: secrets::hidden_in_prose(&message.to_string()) }
+        Self { kind, message: secrets::hidden_in_prose(&message.to_string()), is_of_empty_file: false }
+    }
+
+    /// For a file that has no columns, which a folder passes over.
+    pub fn empty_file(name: impl Display) -> Self {
+        let error = Self::new(ErrorKind::Data, format_args!("{name} is empty: it has not even a header"));
+        Self { is_of_empty_file: true, ..error }
+    }
+
+    pub fn is_of_empty_file(&self) -> bool {
+        self.is_of_empty_file
     }
 
     pub fn closed() -> Self {

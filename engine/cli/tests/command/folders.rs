@@ -4,7 +4,7 @@ use crate::scratch::Scratch;
 
 const PARTITIONED: &str = r#"
 import datetime, subprocess, duckdb, polars as pl, pyarrow as pa, pyarrow.dataset as ds
-places = ["Oslo", "a/b", "x=y", "50% off", "two words", "Zürich", "it's", "a+b", None]
+places = ["Oslo", "a/b", "x=y", "50% off", "a+b c", "Zürich", "it's", "NULL", None]
 table = pa.table({
     "n": range(90),
     "place": places * 10,
@@ -77,6 +77,23 @@ fn types_are_widened_or_the_two_files_are_named() {
     scratch.write("j/3.jsonl", "{\"k\":\"c\",\"n\":\"three\"}\n");
     scratch.run("join j t.csv --on k").says(1, &["\"n\"", "j/2.json", "j/3.jsonl", "--source-type n=text"]);
     assert_eq!(rows_of("j --source-type n=text"), "['a', 'b', 'c'] [None, '2', 'three']\n");
+}
+
+#[test]
+fn a_declared_column_is_not_rounded_by_widening() {
+    let scratch = with_files(&[("in/_SUCCESS", "")]);
+    scratch.python("for n in [2**53 + 1, 0.5]: pq.write_table(pa.table({'k': ['a'], 'n': [n]}), f'in/{n}.parquet')");
+    assert_eq!(scratch.run("join in t.csv --on k --select n --source-type n=text").ok(), "n\n0.5\n9007199254740993\n");
+}
+
+#[test]
+fn a_day_without_data_is_passed_over_and_a_file_without_its_header_is_named() {
+    let scratch = with_files(&[("in/1.csv", "k,n\na,1\n"), ("in/2.csv", "\n"), ("in/3.csv", "\u{feff}")]);
+    assert_eq!(scratch.shell("gzip < /dev/null > in/4.csv.gz; lookaside join in t.csv --on k").ok(), "k,n,v\na,1,1\n");
+    scratch.run("join 'in/[234]*' t.csv --on k").says(1, &["no file"]);
+    scratch.write("in/5.csv", "b,2\nc,3\n");
+    scratch.run("join in t.csv --on k").says(1, &["in/5.csv", "none of the columns"]);
+    scratch.run("join t.csv in --on k").says(1, &["in/5.csv", "none of the columns"]);
 }
 
 #[test]

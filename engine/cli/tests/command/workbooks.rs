@@ -42,6 +42,14 @@ for path in sorted(glob.glob(sys.argv[1] + "/workbooks/*.[xo][ld]s*")):
             # pandas reads a time there as it is shown, with two decimals.
             assert ours[3][0] == "10:10:10.123456"
             ours[3][0] = "10:10:10.120"
+        if path.endswith("date.xls"):
+            # xlrd has no lengths of time, and takes this one for a day in 1900.
+            assert ours[2][0] == "255:10:10"
+            ours[2][0] = "1900-01-10T15:10:10"
+        if path.endswith(("encoded_entities.xlsx", "whitespace_trim.xlsx")):
+            # openpyxl also keeps the space around text that the file does not mark with xml:space="preserve".
+            assert name not in ("inlineStr", "SharedStrings") or ["line1\nline2", "  line1\nline2  "] in ours
+            ours, expected = (values([map(str.strip, row) for row in rows]) for rows in (ours, expected))
         assert ours == expected, (path, name, ours, expected)
         print(sum(map(len, ours)))
 "#;
@@ -85,6 +93,23 @@ fn a_workbook_as_people_keep_one_gives_its_table() {
     scratch.run("join s.csv t.xlsx --on code=id").says(2, &["no sheet", "--lookup-sheet"]);
     scratch.run(&format!("{join} -o o.xlsx")).says(2, &["cannot be written"]);
     scratch.shell("cp s.csv fake.xlsx; lookaside join s.csv fake.xlsx --on code").says(1, &["is no workbook"]);
+}
+
+#[test]
+fn a_folder_of_workbooks_keeps_the_zeros_of_every_format_of_codes() {
+    let scratch = Scratch::with(&[("t.csv", "k\n1\n"), ("in/~$0.xlsx", "lock")]);
+    scratch.python(
+        r##"import openpyxl
+        openpyxl.Workbook().save('in/empty.xlsx')
+        codes = ['00000;@', '00000_)', '[$-409]00000', '"C-0"0000', '000-00-0000', '00.00', '#,#00']
+        books = [openpyxl.Workbook() for _ in codes]
+        for book in books: book.active.append(['k', 'code']); book.active.append([1, 501])
+        for n, book in enumerate(books): book.active['B2'].number_format = codes[n]; book.save(f'in/{n}.xlsx')"##,
+    );
+    assert_eq!(
+        scratch.run("join in t.csv --on k --select code --source-type code=text").ok(),
+        "code\n00501\n00501\n00501\n0501\n000000501\n501\n501\n"
+    );
 }
 
 #[test]

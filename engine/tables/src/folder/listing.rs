@@ -57,7 +57,8 @@ impl<'a> Folder<'a> {
         let may_lead_to_match = |entry: &DirEntry| has_any_depth || entry.depth() < self.pattern.components().count();
         let is_wanted = |entry: &DirEntry| match entry.file_name().as_bytes() {
             _ if entry.depth() == 0 => true,
-            [b'_' | b'.', ..] => false,
+            // Excel keeps a file named ~$... beside each workbook that is open.
+            [b'_' | b'.', ..] | [b'~', b'$', ..] => false,
             _ if entry.file_type().is_dir() => {
                 (may_lead_to_match(entry) || is_matched(entry)) && !entry.metadata().is_ok_and(|own| is_own(&own))
             }

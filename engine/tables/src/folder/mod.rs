@@ -37,18 +37,22 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(file: &ListedFile, input: FileOpener, wanted: &[&str], budget: &Budget) -> Result<Self> {
+    /// `None` for a file with nothing in it once it is decoded.
+    fn of(file: &ListedFile, input: FileOpener, wanted: &[&str], budget: &Budget) -> Result<Option<Self>> {
         let left_before = budget.ledger.left();
-        let Reader { fields, untyped, origin, rows, bytes, .. } =
-            input.open_named(&file.path, file.path.display().to_string(), wanted, budget)?;
-        Ok(Self {
+        let Reader { fields, untyped, origin, rows, bytes, opening_bytes, .. } =
+            match input.open_named(&file.path, file.path.display().to_string(), wanted, budget) {
+                Err(error) if error.is_of_empty_file() => return Ok(None),
+                opened => opened?,
+            };
+        Ok(Some(Self {
             fields,
             untyped,
             has_lines: origin.has_lines,
             rows,
             bytes,
-            held_bytes: left_before - budget.ledger.left(),
-        })
+            held_bytes: opening_bytes.max(left_before - budget.ledger.left()),
+        }))
     }
 }
 
@@ -61,6 +65,22 @@ fn check_formats(files: &[ListedFile], input: FileOpener) -> Result<()> {
             "the name of {} gives no format, though those of the other files do; choose files with a quoted glob, or give {}",
             stray.path.display(),
             input.role.option("format")
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A file with none of the columns that the others are looked up by has lost its header, or is of another table.
+fn check_headers(members: &[Member], wanted: &[&str], input: FileOpener) -> Result<()> {
+    let loose: Vec<_> = wanted.iter().map(|name| FieldNames::loose(name)).collect();
+    let has_wanted =
+        |member: &Member| member.shape.fields.iter().any(|field| loose.contains(&FieldNames::loose(&field.name)));
+    let stranger = members.iter().find(|member| !member.shape.fields.is_empty() && !has_wanted(member));
+    match stranger.filter(|_| !input.options.no_header && members.iter().any(has_wanted)) {
+        Some(stranger) => Err(failed!(
+            Data,
+            "{} has none of the columns {wanted:?}, which other files have; mend its header, or choose files with a quoted glob",
+            stranger.path.display()
         )),
         None => Ok(()),
     }
@@ -110,11 +130,10 @@ pub fn open(
     budget: &Budget,
 ) -> Result<Reader> {
     files.retain(|file| file.metadata.len() > 0);
+    let nothing =
+        || failed!(Io, "{name} has no file with anything in it; names that start with _ or . are passed over");
     if files.is_empty() {
-        return Err(failed!(
-            Io,
-            "{name} has no file with anything in it; names that start with _ or . are passed over"
-        ));
+        return Err(nothing());
     }
     check_formats(&files, input)?;
     budget.hold(files.iter().map(|file| FILE_BYTES + 3 * file.path.as_os_str().len()).sum(), "the list of files")?;
@@ -130,6 +149,10 @@ pub fn open(
     let wanted: Vec<_> = wanted.iter().copied().filter(|name| !added_names.has(name)).collect();
     let gathered = gather(input, &files, &wanted, budget)?;
     let Gathered { union, members, origins, rows, bytes, held_bytes, shapes } = gathered;
+    if members.is_empty() {
+        return Err(nothing());
+    }
+    check_headers(&members, &wanted, input)?;
     budget.hold(
         held_bytes + shapes.iter().map(|shape| shape.fields.len() * size_of::<Field>()).sum::<usize>(),
         "reading files",
@@ -184,7 +207,8 @@ fn gather<'a>(input: FileOpener<'a>, files: &[ListedFile], wanted: &[&str], budg
             let survey = |file| Survey::of(file, input, wanted, &budget.for_one_file(share));
             let surveys = group.iter().map(survey).collect::<Result<Vec<_>>>()?;
             turn.wait(0)?;
-            group.iter().zip(surveys).try_for_each(|(file, survey)| gathered.lock().add(file, survey))
+            let mut filled = group.iter().zip(surveys).filter_map(|(file, survey)| Some((file, survey?)));
+            filled.try_for_each(|(file, survey)| gathered.lock().add(file, survey))
         },
     )?;
     Ok(gathered.into_inner())

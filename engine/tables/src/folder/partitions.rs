@@ -5,8 +5,8 @@ use std::path::{Component, Path};
 
 use percent_encoding::percent_decode_str;
 
-/// What Hive and DuckDB write for a null.
-const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
+/// What Hive, DuckDB, Polars and pyarrow write for a null.
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub struct Partition {
     pub name: String,
@@ -16,7 +16,7 @@ pub struct Partition {
 fn partition(folder: Component) -> Option<Partition> {
     let (name, value) = folder.as_os_str().to_str()?.split_once('=').filter(|(name, _)| !name.is_empty())?;
     let decoded = |text| percent_decode_str(text).decode_utf8().map_or(String::from(text), Cow::into_owned);
-    Some(Partition { name: decoded(name), value: (!NULLS.contains(&value)).then(|| decoded(value)) })
+    Some(Partition { name: decoded(name), value: (value != NULL).then(|| decoded(value)) })
 }
 
 /// Those below `root`, and those that `root` itself ends with, outermost first.

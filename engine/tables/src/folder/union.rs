@@ -59,7 +59,9 @@ impl<'a> Union<'a> {
         };
         let is_declared =
             self.types.iter().any(|option| FieldNames::loose(&option.column) == FieldNames::loose(&own.name));
-        *own = united(own, field).or_else(|| is_declared.then(|| Field::text(&own.name))).ok_or_else(|| {
+        // Widening could round an integer that the declared type holds.
+        let may_round = own.kind().is_number() && own.kind().is_float() != field.kind().is_float();
+        *own = united(own, field).filter(|_| !(is_declared && may_round)).or_else(|| is_declared.then(|| Field::text(&own.name))).ok_or_else(|| {
             let (name, [first, second]) = (&own.name, [&*own, field].map(type_name));
             failed!(
                 Data,

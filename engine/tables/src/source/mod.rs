@@ -43,6 +43,8 @@ pub struct Reader {
     pub rows: Option<u64>,
     /// Memory that is held for it, and is free again once it has been read.
     pub decoding_bytes: usize,
+    /// Memory that had to be free for it to be opened, where that is more than it holds.
+    pub opening_bytes: usize,
     pub source: Box<dyn Source>,
 }
 
@@ -59,6 +61,7 @@ impl Reader {
             bytes: None,
             rows: None,
             decoding_bytes: 0,
+            opening_bytes: 0,
             source: Box::new(start),
         }
     }

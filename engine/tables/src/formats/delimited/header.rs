@@ -167,7 +167,7 @@ pub fn read(
                         explained(problem, input.role)
                     ));
                 }
-                (None, None) => return Err(failed!(Data, "{name} is empty: it has not even a header")),
+                (None, None) => return Err(crate::Error::empty_file(name)),
             };
         }
         if chunks.pending.len() < SAMPLE_BYTES && !chunks.has_paused {

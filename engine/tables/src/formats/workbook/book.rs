@@ -23,6 +23,8 @@ pub struct Book {
     sheets: Sheets<BufReader<File>>,
     /// What is left for one sheet's cells.
     room_bytes: usize,
+    /// The least that had to be left for it to be opened.
+    pub needed_bytes: usize,
     cancel: Cancel,
     _memory: Reservation,
 }
@@ -99,7 +101,14 @@ impl Book {
             None => Self::open_compound(file, room_bytes / size_of::<Data>() / 2),
         };
         let sheets = sheets.failing_as(ErrorKind::Data, "read", name)?;
-        Ok(Self { name: name.into(), sheets, room_bytes, cancel: budget.cancel.clone(), _memory: memory })
+        Ok(Self {
+            name: name.into(),
+            sheets,
+            room_bytes,
+            needed_bytes: needed_bytes as usize,
+            cancel: budget.cancel.clone(),
+            _memory: memory,
+        })
     }
 
     /// An encrypted .xlsx is in the same container as an .xls.

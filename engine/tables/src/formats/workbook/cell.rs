@@ -15,10 +15,24 @@ pub const TIMESTAMP: Sort = 32;
 pub const TIME: Sort = 64;
 pub const ERROR: Sort = 128;
 
-/// A format such as `00000` is how a spreadsheet keeps a code's leading zeros.
+/// A format such as `00000` or `000-00-0000` is how a spreadsheet keeps a code's leading zeros.
 pub fn least_digits(style: &Style) -> usize {
     let code = style.number_format.as_ref().map_or("", |format| &format.format_code);
-    if code.len() > 1 && code.bytes().all(|byte| byte == b'0') { code.len() } else { 0 }
+    let (mut zeros, mut characters) = (0, code.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '0' => zeros += 1,
+            // The first section is that of positive numbers.
+            ';' => break,
+            // These mark an amount.
+            '.' | ',' | '%' | '/' | '#' | '?' | 'E' | 'e' => return 0,
+            '\\' | '_' | '*' => _ = characters.next(),
+            '"' => _ = characters.find(|&own| own == '"'),
+            '[' => _ = characters.find(|&own| own == ']'),
+            _ => {}
+        }
+    }
+    if zeros > 1 { zeros } else { 0 }
 }
 
 pub fn borrowed(value: &Data) -> DataRef<'_> {

@@ -33,11 +33,15 @@ impl FileFormat for Workbook {
             let mut book = Book::open(input.name, file, budget)?;
             let name = chosen_sheet(&mut book, input)?;
             let sheet = book.sheet(&name, usize::MAX)?;
-            Ok::<_, crate::Error>((name, sheet))
+            Ok::<_, crate::Error>((name, sheet, book.needed_bytes))
         };
-        let (name, sheet) = crate::panics::caught(read).ok_or_else(|| failed!(Data, "{} is damaged", input.name))??;
+        let (name, sheet, book_bytes) =
+            crate::panics::caught(read).ok_or_else(|| failed!(Data, "{} is damaged", input.name))??;
         budget.hold(sheet.memory_bytes(), "a sheet")?;
-        table::reader(sheet, format!("{}, sheet {name:?}", input.name), input, budget.portion)
+        // Besides the book and this sheet, there must be room for the tops of the others, and for an .xls file's gaps.
+        let opening_bytes = 2 * book_bytes + sheet.memory_bytes() + (1 << 20);
+        let reader = table::reader(sheet, format!("{}, sheet {name:?}", input.name), input, budget.portion)?;
+        Ok(Reader { opening_bytes, ..reader })
     }
 
     fn write(&self, _output: FileOutput, _contents: &Contents, _budget: &Budget) -> Result<Box<dyn Sink>> {
@@ -66,6 +70,7 @@ fn chosen_sheet(book: &mut Book, input: &FileInput) -> Result<String> {
     let all = Vec::from_iter(&filled);
     let holding: Vec<_> = filled.iter().filter(|(_, top)| table::header_row(top, input).is_some()).collect();
     match (&all[..], &holding[..]) {
+        ([], _) if book.sheet_names(true) == book.sheet_names(false) => Err(crate::Error::empty_file(file)),
         ([], _) => Err(failed!(Data, "{file} has no visible sheet with anything in it")),
         ([(only, _)], _) | (_, [(only, _)]) => Ok(only.clone()),
         (_, []) => Err(usage!(

@@ -11,7 +11,6 @@ use super::sheet::{Row, Sheet};
 use crate::Result;
 use crate::batch::{BadRow, Batch, Cells, Column, NULL};
 use crate::budget::Portion;
-use crate::error::failed;
 use crate::formats::FileInput;
 use crate::formats::titles::{MOST_TITLE_ROWS, header_among};
 use crate::source::{Piece, Reader};
@@ -110,7 +109,7 @@ pub fn reader(sheet: Sheet, name: String, input: &FileInput, portion: Portion) -
     let options = input.options;
     let header = header_row(&sheet, input).unwrap_or_else(|| skipped(&sheet, input));
     let Some(header_row) = sheet.rows.get(header) else {
-        return Err(failed!(Data, "{name} is empty: it has not even a header"));
+        return Err(crate::Error::empty_file(name));
     };
     let first = header + usize::from(!options.no_header);
     let mut body = first..sheet.rows.len().saturating_sub(options.skip_footer.unwrap_or(0)).max(first);
