@@ -69,7 +69,8 @@ fn every_public_workbook_reads_as_another_reader_reads_it() {
     let Some(data) = setting("LOOKASIDE_TEST_DATA") else { return };
     let scratch = Scratch::with(&[("program.py", EVERY_SHEET), ("s.csv", "k\n1\n")]);
     let counts = scratch.shell(&format!("python3 program.py {data}")).ok();
-    assert!(counts.lines().count() >= 25, "{counts}");
+    // That is how many sheets pandas finds a value in.
+    assert_eq!(counts.lines().count(), 22, "{counts}");
     scratch.run(&format!("join s.csv {data}/workbooks/pass_protected.xlsx --on k")).says(1, &["password"]);
 }
 
