@@ -17,8 +17,8 @@ pub struct Limit {
 
 impl Limit {
     pub const LEAST_BYTES: usize = 32 * MIB;
-    /// The program's own code, stacks and small allocations. Code that is not optimised is larger.
-    pub const PROGRAM_BYTES: usize = if cfg!(debug_assertions) { 17 * MIB } else { 12 * MIB };
+    /// The program's own code, stacks and small allocations.
+    pub const PROGRAM_BYTES: usize = 17 * MIB;
 
     pub fn of(tuning: &Tuning) -> Result<Self> {
         let available_bytes = available_bytes();
